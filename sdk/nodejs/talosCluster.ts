@@ -134,6 +134,7 @@ export class TalosCluster extends pulumi.ComponentResource {
             resourceInputs["certificates"] = args?.certificates;
             resourceInputs["controlPlane"] = args?.controlPlane;
             resourceInputs["deletionProtection"] = args?.deletionProtection;
+            resourceInputs["etcd"] = args?.etcd;
             resourceInputs["issueJoinToken"] = args?.issueJoinToken;
             resourceInputs["kubernetes"] = args?.kubernetes;
             resourceInputs["labels"] = args?.labels;
@@ -221,6 +222,10 @@ export interface TalosClusterArgs {
      * Refuse to destroy or replace the cluster, once it is bootstrapped, until an update has set this to `false`. Nodes can still be removed. It is on by default. If you leave it unset, `talostack destroy` turns it off after you confirm.
      */
     deletionProtection?: pulumi.Input<boolean | undefined>;
+    /**
+     * What Talostack does by itself to keep etcd from filling up.
+     */
+    etcd?: pulumi.Input<inputs.EtcdUpkeepArgs | undefined>;
     /**
      * Fill in the output `joinToken`, which a WorkerPool needs. The token is an admin's credential that is valid as long as the Talos CA. Default: `false`.
      */

@@ -4,8 +4,10 @@ import pytest
 import yaml
 
 from support.command import Folder
+from support.etcd import SMALL, quota_patch
 from support.hand_built import eventually
 from support.rack import machines_of, metal_declaration, numbered, rack
+from support.scenarios import continues
 from support.stack import Stack
 from support.workloads import assert_converged, started
 
@@ -13,15 +15,15 @@ pytestmark = pytest.mark.thorough
 CLOUD = False
 CONTROL_PLANES = [f"full-controlplane-{n}" for n in (1, 2, 3)]
 FULL = "etcd is full (alarm NOSPACE)"
-QUOTA = {"cluster": {"etcd": {"extraArgs": {"quota-backend-bytes": "4294967296"}}}}
 
 
 @pytest.fixture(scope="module")
 def stack(lab, tmp_path_factory):
     spec = metal_declaration("full", workers=1) | {"backup": {"to": str(tmp_path_factory.mktemp("backups"))}}
+    spec["controlPlane"]["configPatches"], spec["etcd"] = [quota_patch()], {"raiseQuota": False}
     rack(lab, machines_of(spec))
     stack = started(Stack(lab, tmp_path_factory.mktemp("full"), {"full": spec}))
-    lab.fault("full-controlplane-*", "etcd-full")
+    lab.fault(CONTROL_PLANES[0], "etcd-fills")
     eventually(lambda: "NOSPACE" in alarms(stack))
     return stack
 
@@ -45,13 +47,13 @@ def test_a_full_etcd_is_named_and_can_be_backed_up(stack):
     assert (code, "warning" in said) == (0, False), said
     output = stack.up(ok=False)
     assert FULL in output
-    assert 'set cluster.etcd.extraArgs.quota-backend-bytes to "4294967296"' in output
+    assert 'set cluster.etcd.extraArgs.quota-backend-bytes to "1073741824"' in output
     assert "quorum" not in output
     assert stack.events("apply", "down") == []
 
 
 def test_a_larger_quota_cures_it_even_after_a_killed_run(stack):
-    stack.spec["controlPlane"]["configPatches"] = [QUOTA]
+    stack.spec["controlPlane"]["configPatches"] = [quota_patch(2 * SMALL)]
     assert "full-controlplane-1: stage etcd's new quota (reboot without a drain)" in stack.preview()
     stack.up_until((CONTROL_PLANES[2], "apply"))
     eventually(lambda: "NOSPACE" in alarms(stack))
@@ -59,6 +61,19 @@ def test_a_larger_quota_cures_it_even_after_a_killed_run(stack):
     assert stack.who("down") == CONTROL_PLANES
     assert "NOSPACE" not in alarms(stack)
     stack.kubectl("create", "configmap", "written")
+    assert_converged(stack)
+
+
+@continues(test_a_larger_quota_cures_it_even_after_a_killed_run)
+def test_an_update_raises_the_quota_itself_and_a_rebuilt_control_plane_gets_it(lab, stack):
+    del stack.spec["etcd"]
+    lab.fault(CONTROL_PLANES[0], "etcd-fills")
+    assert "Disarm etcd's alarm" in stack.pulumi("up", "--yes")
+    assert "NOSPACE" not in alarms(stack)
+    stack.spec["nodeOverrides"][CONTROL_PLANES[2]] = {"generation": 2}
+    stack.up()
+    assert set(stack.who("down")) == {CONTROL_PLANES[2]}
+    assert str(4 * SMALL) in stack.talosctl(CONTROL_PLANES[2], "get", "machineconfig", "-o", "yaml")
     assert_converged(stack)
 
 
@@ -75,7 +90,7 @@ def test_converge_brings_a_lone_control_plane_back_and_plans_the_rest(lab, tmp_p
     lab.fault("lone-controlplane-1", "etcd-full")
     assert FULL in folder.run("check", "--no-releases", status=1).stdout
     with folder.editing() as edited:
-        edited["controlPlane"]["configPatches"] = [QUOTA, sysctl]
+        edited["controlPlane"]["configPatches"] = [quota_patch(2**32), sysctl]
     _, first, second = folder.run("converge").stdout.split("Plan for cluster:")
     assert "lone-controlplane-1: stage etcd's new quota" in first
     assert "lone-controlplane-1: apply the config (no reboot)" in second

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from talostack.cli import access, adoption, backup, converge, health, images, offline, printing, repair, state
+from talostack.cli import access, adoption, backup, converge, etcd, health, images, offline, printing, repair, state
 from talostack.cli.options import SIGNALS, Cluster, Stack, Target
 from talostack.errors import BadInput, TalostackError
 from talostack.project.interrupts import Interrupted
@@ -104,7 +104,7 @@ def _add_group(name: str, summary: str, **commands: Callable[..., None]) -> None
 
 
 _add(offline.init, offline.validate, offline.render, converge.plan, converge.converge)
-_add(health.status, health.check, health.doctor, repair.repair)
+_add(health.status, health.check, health.doctor, repair.repair, etcd.defrag)
 _add(access.kubeconfig, access.talosconfig)
 _add(access.env, access.dashboard, images.prune_images, backup.backup, backup.restore, converge.watch)
 _add(adoption.adopt, adoption.release, state.move_state, backup.recover, state.unlock, state.sweep, converge.destroy)

@@ -80,6 +80,9 @@ class Run:
             self.cluster = replace(self.cluster, cas=cas)
         if self.key_manager:
             self.cluster = replace(self.cluster, keys=self.key_manager.as_observed(live))
+        raised = max((each.config.raised_etcd_quota for each in live.machines.values()), default=0)
+        if raised > self.cluster.raised_etcd_quota:
+            self.cluster = replace(self.cluster, raised_etcd_quota=raised)
 
     def make_plan(self) -> None:
         self.held = self.cluster.why_held(self.live)

@@ -8,21 +8,24 @@ from dataclasses import replace
 import pulumi
 
 from talostack import codec
-from talostack.backup.resources import recovery
+from talostack.backup.resources import backups, recovery
 from talostack.backup.steps.recovery import Recovery
 from talostack.clients.http import HttpError
 from talostack.clients.talos.talosctl import TalosError
+from talostack.component import protection
 from talostack.component.prepare import Run
 from talostack.component.resolved import ResolvedCluster, may_change
 from talostack.errors import TalostackError
-from talostack.nodes import health, new_address, pacing
+from talostack.nodes import health, new_address
 from talostack.nodes import rescue as rescue_steps
 from talostack.nodes.probe import OnlyTalosAnswers, etcd_is_full, probe_with_retries
 from talostack.nodes.session import Session
+from talostack.nodes.tasks import Target
 from talostack.nodes.waiting import contact_of
-from talostack.plan import diagnosis, holds, wording
+from talostack.plan import diagnosis, wording
+from talostack.plan.full_etcd import Rules
 from talostack.plan.observed import ObservedCluster
-from talostack.plan.rescue import Rescue, changes_quota
+from talostack.plan.rescue import Rescue
 from talostack.resources import engine
 from talostack.resources.values import status_line
 
@@ -43,9 +46,6 @@ async def observe(run: Run) -> None:
     await find_accepted_ca(run)
     try:
         await _probe_and_record(run, adds_floating_ips=may_change())
-        # Every update asks whether etcd is full. A preview asks only if the answer would change its plan.
-        if run.live and pulumi.runtime.is_dry_run() and changes_quota(run.cluster.configs, run.live.machines):
-            await _probe_and_record(run, asks_etcd=True)
     except Unreachable as error:
         run.live, run.rescue = None, error.rescue
         if error.rescue.proceeds:
@@ -105,9 +105,7 @@ async def _probe_and_record(run: Run, **options: bool) -> None:
         run.observed(live)
 
 
-async def _probe(
-    cluster: ResolvedCluster, *, adds_floating_ips: bool = False, asks_etcd: bool = False
-) -> ObservedCluster | None:
+async def _probe(cluster: ResolvedCluster, *, adds_floating_ips: bool = False) -> ObservedCluster | None:
     """Returns None in a preview that does not know the way to the cluster."""
     if (access := cluster.probe_access()) is None:
         return None
@@ -122,11 +120,11 @@ async def _probe(
             return await _probe(cluster)
         failure = error.__cause__ if isinstance(error, OnlyTalosAnswers) else error
         contact, api = contact_of(error), "kubernetes" if isinstance(failure, HttpError) else "talos"
-        rescue = await _plan_rescue(session, cluster) if isinstance(error, OnlyTalosAnswers) else Rescue()
+        rescue = await _plan_rescue(session, cluster, None) if isinstance(error, OnlyTalosAnswers) else Rescue()
         hint = rescue.cause or diagnosis.cluster_cause(contact, api, cluster.spec, cluster.endpoints[0])
         raise Unreachable(f"The cluster does not answer ({error}). {hint}".rstrip(), rescue) from error
-    is_full = (asks_etcd or not pulumi.runtime.is_dry_run()) and await asyncio.to_thread(etcd_is_full, session)
-    if is_full and (rescue := await _plan_rescue(session, cluster)).cause:
+    is_full = await asyncio.to_thread(etcd_is_full, session)
+    if is_full and (rescue := await _plan_rescue(session, cluster, live)).cause:
         raise Unreachable(rescue.cause, rescue)
     return cluster.view(await cluster.sources.probe(live))
 
@@ -139,15 +137,14 @@ def _warn_or_stop(cluster: ResolvedCluster, error: Unreachable) -> None:
     pulumi.log.warn(f"{error} What is missing is created, and no node is changed.{advice}", cluster.component)
 
 
-async def _plan_rescue(session: Session, cluster: ResolvedCluster) -> Rescue:
+async def _plan_rescue(session: Session, cluster: ResolvedCluster, live: ObservedCluster | None) -> Rescue:
     is_read_only = cluster.is_locked or cluster.sources.is_recovering or engine.only_reads_the_program()
     if is_read_only or not cluster.owns_control_plane:
         return Rescue()
-    # The brake does not hold a rescue, because only a write to Kubernetes could lift it.
-    held = holds.why_held(cluster.spec.rollout.paused, holds.windows_of(cluster.spec.rollout), None, pacing.now())
+    rules = Rules.of(cluster.spec, braked=live.brake is not None if live else None)
     desired = await asyncio.to_thread(lambda: cluster.desired)
     try:
-        return await asyncio.to_thread(rescue_steps.observe, session, desired.nodes, held, desired.apply_mode)
+        return await asyncio.to_thread(rescue_steps.observe, session, desired.nodes, rules, desired.held_names)
     except TalosError:
         return Rescue()
 
@@ -164,16 +161,28 @@ async def _rescue(run: Run) -> None:
     if pulumi.runtime.is_dry_run():
         return
     session = Session(cluster.any_access(), status_line(cluster.component))
-    targets = list(filter(None, map(cluster.target, rescue.configs)))
-    repair = rescue_steps.raise_quota if rescue.frees_etcd else rescue_steps.repair_api_server
     await run.guard.after_probe(cluster, None)
-    for target in targets:
-        await run.guard.retry_lease()
-        await asyncio.to_thread(repair, session, target, rescue.configs[target.name])
     if rescue.frees_etcd:
-        await asyncio.to_thread(rescue_steps.disarm, session)
+        targets = await _free_etcd(run, session)
+    else:
+        for target in (targets := list(filter(None, map(cluster.target, rescue.configs)))):
+            await run.guard.retry_lease()
+            await asyncio.to_thread(rescue_steps.repair_api_server, session, target, rescue.configs[target.name])
     await asyncio.to_thread(rescue_steps.wait_for_kubernetes, session, targets)
     run.observed(await probe_again(cluster, set(rescue.configs)))
+
+
+async def _free_etcd(run: Run, session: Session) -> list[Target]:
+    cluster, rescue, loop = run.cluster, run.rescue, asyncio.get_running_loop()
+    await run.guard.retry_lease()
+    if rescue.changes_members and (contents := protection.backup_contents(cluster)):
+        await backups.before_rescue(session, cluster.spec, contents, cluster.component)
+
+    def retry_lease() -> None:
+        asyncio.run_coroutine_threadsafe(run.guard.retry_lease(), loop).result()
+
+    source = cluster.spec.control_plane.source
+    return await asyncio.to_thread(rescue_steps.free_etcd, session, rescue, source, retry_lease)
 
 
 def _lacks_floating_ip(cluster: ResolvedCluster, error: TalostackError) -> bool:

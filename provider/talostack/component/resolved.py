@@ -18,7 +18,7 @@ from talostack.machineconfig import diff, labels, placeholders
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.network import ClusterNetwork
 from talostack.nodes import pacing, reporting, tasks
-from talostack.plan import disks, holds, rebuilds, role_bindings, rotation, surge
+from talostack.plan import disks, full_etcd, holds, rebuilds, role_bindings, rotation, surge
 from talostack.plan.first_contact import expected_machine
 from talostack.plan.node_plan import DesiredNode, NodePlan
 from talostack.plan.node_work import Software
@@ -76,6 +76,8 @@ class ResolvedCluster(ABC):
     spares: Spares = field(default_factory=Spares)
     more_endpoints: Sequence[tasks.Endpoints] = ()
     """Ways in through control planes that are not among `nodes` yet."""
+    raised_etcd_quota: int = 0
+    """The quota that the cure of a full etcd has given the control planes, or 0."""
 
     # What each kind supplies.
 
@@ -182,6 +184,7 @@ class ResolvedCluster(ABC):
         known = [node for name, node in self.nodes.items() if _can_render(node, addresses[name])]
         rendered = self.renderer.render(known, self.bundle, network, addresses)
         rendered = {name: self.keys.for_node(name, each, self.renderer.contract) for name, each in rendered.items()}
+        rendered = {name: full_etcd.keeping_quota(each, self.raised_etcd_quota) for name, each in rendered.items()}
         kinds, running = self.cas.unfinished, self.cas.configs
         return {name: rotation.with_current_cas(config, name, kinds, running) for name, config in rendered.items()}
 

@@ -23,6 +23,7 @@ NO_CONFIG = "#cloud-config\n"
 
 # The annotations that Talostack keeps in a config. The properties that read them say what they hold.
 CLAIMANT, NAME, RESTORING = "talostack.io/claimant", "talostack.io/name", "talostack.io/restoring"
+RAISED_QUOTA = "talostack.io/etcd-quota"
 POD_LINK = "talostack0"
 _OLDER_KEY = "cluster.aescbcEncryptionSecret"
 # A server's boot disk. A machine gets its own disk later.
@@ -176,6 +177,15 @@ class MachineConfig:
     def with_etcd_quota_of(self, other: "MachineConfig") -> "MachineConfig":
         return self.taking(other, ETCD_QUOTA)
 
+    @property
+    def raised_etcd_quota(self) -> int:
+        """The quota, if Talostack has set it in place of the declared one. Otherwise 0."""
+        is_ours = self.annotations.get(RAISED_QUOTA) == self.etcd_quota and self.etcd_quota.isdecimal()
+        return int(self.etcd_quota) if is_ours else 0
+
+    def with_raised_etcd_quota(self, size: int) -> "MachineConfig":
+        return self.with_values({ETCD_QUOTA: str(size)}).with_annotation(RAISED_QUOTA, str(size))
+
     def with_api_server_of(self, other: "MachineConfig") -> "MachineConfig":
         return self.taking(other, COMPONENTS["apiserver"], *v1_14.API_SERVER_KINDS)
 
@@ -288,7 +298,7 @@ class MachineConfig:
 
     def without_claim(self) -> "MachineConfig":
         """Removes Talostack's annotations. Its labels stay, as workloads may select by them."""
-        return self.with_annotation(CLAIMANT, None).with_annotation(NAME, None)
+        return self.with_annotation(CLAIMANT, None).with_annotation(NAME, None).with_annotation(RAISED_QUOTA, None)
 
     def with_restore_mark(self, mark: str | None) -> "MachineConfig":
         return self.with_annotation(RESTORING, mark)

@@ -1,14 +1,19 @@
 """Repairs Kubernetes through the Talos API alone. No Node can be cordoned or drained meanwhile."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 
+from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
 from talostack.machineconfig.config import MachineConfig
-from talostack.nodes import configure, health, maintenance, probe, restart
+from talostack.nodes import configure, defragment, events, health, maintenance, probe, restart
+from talostack.nodes import etcd as etcd_state
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import Target
 from talostack.nodes.waiting import NotYet, steadily
-from talostack.plan import rescue
+from talostack.plan import etcd, full_etcd, rescue, safety
+from talostack.plan.full_etcd import Rules
 from talostack.plan.node_plan import DesiredNode
 from talostack.plan.observed import Member
 from talostack.plan.rescue import ControlPlane, Rescue
@@ -17,15 +22,18 @@ from talostack.plan.services import StaticPods
 # Seconds between Talos's checks of its static pods.
 _TALOS_POLL_INTERVAL = 15
 _FULL_AGAIN = (
-    "etcd has raised its alarm NOSPACE again. A member takes a new quota only as it starts, so run `talosctl reboot` "
-    "on one control plane after the other, and then the update."
+    "etcd has raised its alarm NOSPACE again. Either something fills it very fast, or a quota was changed by hand. A "
+    "member takes that only as it starts, so then run `talosctl reboot` on one control plane after the other."
 )
 
 
-def observe(session: Session, declared: Sequence[DesiredNode], held: str | None, apply_mode: str) -> Rescue:
+def observe(session: Session, declared: Sequence[DesiredNode], rules: Rules, held: Collection[str] = ()) -> Rescue:
     """Reads the control planes, and returns the rescue that they need. It changes nothing."""
     talos, members, desired = session.talos, session.members(), {node.name: node for node in declared}
     statuses = talos.etcd_statuses([member.address for member in members])
+    alarms = tuple(sorted({alarm for status in statuses.values() for alarm in status.alarms}))
+    if set(alarms) - {etcd.NO_SPACE}:
+        return Rescue(etcd.advice(etcd.Etcd(alarms=alarms)))
     voters = {address: status for address, status in statuses.items() if status.votes}
     machines, is_full = talos.machines(list(voters)), any(status.is_full for status in voters.values())
 
@@ -34,14 +42,30 @@ def observe(session: Session, declared: Sequence[DesiredNode], held: str | None,
         config = own.config if own else None
         # It may be another component's, or not adopted yet.
         is_ours = config and config.claimant == seen.config.claimant
-        ready, hold = is_full or talos.static_pods(member.address).api_server_is_ready, bool(own and own.hold)
-        return ControlPlane(member.name, seen, config if is_ours else None, ready, status.size, status.in_use, hold)
+        found = ControlPlane(member.name, seen, config if is_ours else None, hold=member.name in held)
+        if not is_full:
+            return replace(found, api_server_is_ready=talos.static_pods(member.address).api_server_is_ready)
+        leads, room = status.leader == status.member, talos.room(member.address)
+        return replace(found, etcd_size=status.size, etcd_in_use=status.in_use, leads=leads, room=room)
 
     found = [control_plane(each) for each in sorted(members, key=lambda each: each.name) if each.address in machines]
     if not is_full:
         return rescue.of_api_servers(found)
+    if not found:
+        raise TalosError("no control plane's config can be read")
     lacking = [member.name or member.address for member in members if member.address not in machines]
-    return rescue.of_etcd(found, lacking, held, apply_mode)
+    return full_etcd.plan(found, lacking, rules)
+
+
+def await_members(session: Session) -> None:
+    """Gives the members a moment to vote, as an interrupted cure may have left one rebooting."""
+
+    def attempt() -> None:
+        if reason := safety.trouble(*session.etcd()):
+            raise NotYet(reason)
+
+    with contextlib.suppress(TalostackError):
+        session.until("etcd's members", attempt, session.deadlines.safe)
 
 
 def repair_api_server(session: Session, target: Target, config: MachineConfig) -> None:
@@ -49,7 +73,7 @@ def repair_api_server(session: Session, target: Target, config: MachineConfig) -
     configure.send_config(session, target, config, "no-reboot")
     with configure.reverted_on_failure(session, target, previous):
         _wait_for_api_server(session, target, before)
-        _wait_for_vote(session, target)
+        defragment.wait_for_vote(session, target.name, target.address)
 
 
 def _wait_for_api_server(session: Session, target: Target, before: StaticPods) -> None:
@@ -68,32 +92,58 @@ def _wait_for_api_server(session: Session, target: Target, before: StaticPods) -
     session.until(f"the API server on {target.name}", steadily(attempt, steady_for))
 
 
+def free_etcd(session: Session, plan: Rescue, source: str, before_each: Callable[[], object]) -> list[Target]:
+    """Makes room in a full etcd, disarms its alarm, and returns the nodes that it has rebooted.
+
+    A run that follows an interrupted one finds what is left in the members' sizes and configs.
+    """
+    addresses = {each.name: each.address for each in session.retry("etcd's members", session.members)}
+    if gone := [name for name in (*plan.defragments, *plan.configs) if name not in addresses]:
+        raise TalostackError(f"{gone[0]} has left etcd meanwhile. Run this again.")
+    defragmented, rebooted = [], [Target(name, addresses[name], True, source) for name in plan.configs]
+    for name in plan.defragments:
+        before_each()
+        defragmented.append(defragment.member(session, name, addresses[name]))
+    for target in rebooted:
+        before_each()
+        raise_quota(session, target, plan.configs[target.name])
+    disarm(session)
+    # A full etcd took no Event.
+    for each in defragmented:
+        each.record(session, "it was full")
+    for name, config in plan.configs.items():
+        why = f"Rebooted {name} without a drain, to set etcd's quota to {config.etcd_quota} bytes, as etcd was full."
+        events.record(session, "EtcdQuotaRaised", why, node=name, warning=True)
+    why = "Disarmed etcd's alarm NOSPACE, as every member that answers has room again."
+    events.record(session, "EtcdAlarmDisarmed", why, warning=True)
+    return rebooted
+
+
 def raise_quota(session: Session, target: Target, config: MachineConfig) -> None:
     maintenance.check_quorum_again(session, target)
     configure.send_config(session, target, config, "staged")
     maintenance.forfeit_leadership(session, target)
     before = restart.wait_for_boot_mark(session, target)
     maintenance.check_quorum_again(session, target)
-    restart.request_reboot(session, target)
-    restart.wait_for_new_boot(session, target, before, "`talosctl dmesg` or its console tells where it stopped.")
-    _wait_for_vote(session, target)
-
-
-def _wait_for_vote(session: Session, target: Target) -> None:
-    def attempt() -> None:
-        if not (session.talos.is_healthy(target.address, "etcd") and session.talos.healthy_voters([target.address])):
-            raise NotYet("it does not vote", "`talosctl logs etcd` tells why.")
-
-    session.until(f"etcd on {target.name}", attempt)
+    # No lease can be written, so another run may have done this node, and be about to reboot the next.
+    if configure.read_machine(session, target).config.etcd_quota != config.etcd_quota:
+        restart.request_reboot(session, target)
+        restart.wait_for_new_boot(session, target, before, "`talosctl dmesg` or its console tells where it stopped.")
+    defragment.wait_for_vote(session, target.name, target.address)
 
 
 def disarm(session: Session) -> None:
-    """Disarms etcd's alarms through a voting member. Talos disarms them all, but one with CORRUPT does not vote."""
+    """Disarms etcd's alarm once every member that answers has room. Talos would disarm any other alarm too."""
 
-    def at(address: str) -> None:
-        if not session.talos.healthy_voters([address]):
-            raise NotYet("etcd has no leader, or another alarm", "`talosctl etcd alarm list` tells more.")
-        session.talos.disarm_etcd(address)
+    def attempt() -> None:
+        seen = etcd_state.read(session)
+        if set(seen.alarms) - {etcd.NO_SPACE}:
+            raise TalostackError(etcd.advice(seen))
+        if tight := [each.name for each in seen.members if not full_etcd.fits(each.size, each.quota)]:
+            raise TalostackError(f"etcd on {tight[0]} still has no room, so its alarm stays. Run this again.")
+        if not (voter := next((each for each in seen.members if each.votes), None)):
+            raise NotYet("etcd has no leader", "`talosctl etcd status` tells more.")
+        session.talos.disarm_etcd(voter.address)
 
     def takes_writes() -> None:
         if probe.etcd_is_full(session):
@@ -102,7 +152,7 @@ def disarm(session: Session) -> None:
 
     session.require_lease()
     session.log("disarming etcd's alarm")
-    session.retry("etcd to disarm its alarm", lambda: session.ask_control_plane(at))
+    session.retry("etcd to disarm its alarm", attempt)
     session.until("Kubernetes to take writes", takes_writes)
 
 

@@ -12,7 +12,7 @@ from talostack.nodes.probe import etcd_is_full
 from talostack.nodes.reporting import Report
 from talostack.nodes.session import Session
 from talostack.operations import converge, projects, validate
-from talostack.plan import diagnosis, rescue
+from talostack.plan import diagnosis, etcd
 from talostack.project.deployed import Deployed
 from talostack.project.files import Files
 from talostack.project.folder import Project, ProjectOptions
@@ -136,7 +136,7 @@ def _etcd(session: Session) -> str:
     if unhealthy := [member.name or member.id for member in members if member.id not in healthy]:
         raise TalostackError(f"not healthy: {', '.join(unhealthy)}. `talosctl logs etcd` tells more.")
     if etcd_is_full(session):
-        raise TalostackError(rescue.FULL_WITH_ADVICE)
+        raise TalostackError(etcd.advice(etcd.Etcd(alarms=(etcd.NO_SPACE,))))
     return f"{len(members)} of {len(members)} members healthy"
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from talostack.errors import TalostackError
+from talostack.operations import etcd_upkeep
 from talostack.plan import findings
 from talostack.plan.findings import Finding, Kind
 from talostack.plan.observation import Observation
@@ -27,8 +28,9 @@ class Task:
 
 
 _REPAIRS = repair.Repairs()
-# In the order in which they run.
+# In the order in which they run. A repair has to write its record, so a full etcd comes first.
 TASKS: list[Task] = [
+    Task("etcd", etcd_upkeep.due, etcd_upkeep.run),
     Task("repair", _REPAIRS.due, _REPAIRS.run, repair.findings, _REPAIRS.during_round),
 ]
 

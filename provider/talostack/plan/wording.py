@@ -131,7 +131,8 @@ def of_rescued_node(rescue: Rescue, name: str) -> str:
 
 
 def of_rescue(rescue: Rescue) -> list[str]:
-    lines = [of_rescued_node(rescue, name) for name in rescue.configs]
+    lines = [f"{name}: defragment etcd" for name in rescue.defragments]
+    lines += [of_rescued_node(rescue, name) for name in rescue.configs]
     return [*lines, "Disarm etcd's alarm"] if rescue.frees_etcd else lines
 
 

@@ -7,6 +7,7 @@ from pydantic import Field, PrivateAttr
 
 from talostack.spec import addresses, backup_places, fields, versions
 from talostack.spec.bundle import AGGREGATOR, KUBERNETES, SECRETS_KEY, SERVICE_ACCOUNT, TALOS
+from talostack.spec.etcd import EtcdUpkeep
 from talostack.spec.fields import Unique, checked_by, matching, one_of
 from talostack.spec.join_token import JoinToken
 from talostack.spec.model import Late, Model
@@ -178,6 +179,7 @@ class ClusterSpec(Model):
     """Settings for single nodes, by node name."""
     rollout: Rollout = Field(default_factory=Rollout)
     repair: Repair | None = None
+    etcd: EtcdUpkeep = Field(default_factory=EtcdUpkeep)
     certificates: Certificates = Field(default_factory=Certificates)
     backup: Backup = Field(default_factory=Backup)
     timeouts: Timeouts = Field(default_factory=Timeouts)

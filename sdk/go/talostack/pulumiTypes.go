@@ -3275,6 +3275,165 @@ func (o EphemeralDiskPtrOutput) Type() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
+// What Talostack does by itself to keep etcd from filling up.
+type EtcdUpkeep struct {
+	// Have `talostack watch` defragment a member whose file is largely unused, within `rollout.windows`. Turn it off if another tool does that. A full etcd is defragmented either way. Default: `true`.
+	Defragment *bool `pulumi:"defragment"`
+	// If etcd is full and a defragmentation cannot make room, double its quota, up to 8 GiB and what the control planes' memory and disks allow. That reboots each control plane without a drain. Default: `true`.
+	RaiseQuota *bool `pulumi:"raiseQuota"`
+}
+
+// EtcdUpkeepInput is an input type that accepts EtcdUpkeepArgs and EtcdUpkeepOutput values.
+// You can construct a concrete instance of `EtcdUpkeepInput` via:
+//
+//	EtcdUpkeepArgs{...}
+type EtcdUpkeepInput interface {
+	pulumi.Input
+
+	ToEtcdUpkeepOutput() EtcdUpkeepOutput
+	ToEtcdUpkeepOutputWithContext(context.Context) EtcdUpkeepOutput
+}
+
+// What Talostack does by itself to keep etcd from filling up.
+type EtcdUpkeepArgs struct {
+	// Have `talostack watch` defragment a member whose file is largely unused, within `rollout.windows`. Turn it off if another tool does that. A full etcd is defragmented either way. Default: `true`.
+	Defragment pulumi.BoolPtrInput `pulumi:"defragment"`
+	// If etcd is full and a defragmentation cannot make room, double its quota, up to 8 GiB and what the control planes' memory and disks allow. That reboots each control plane without a drain. Default: `true`.
+	RaiseQuota pulumi.BoolPtrInput `pulumi:"raiseQuota"`
+}
+
+func (EtcdUpkeepArgs) ElementType() reflect.Type {
+	return reflect.TypeOf((*EtcdUpkeep)(nil)).Elem()
+}
+
+func (i EtcdUpkeepArgs) ToEtcdUpkeepOutput() EtcdUpkeepOutput {
+	return i.ToEtcdUpkeepOutputWithContext(context.Background())
+}
+
+func (i EtcdUpkeepArgs) ToEtcdUpkeepOutputWithContext(ctx context.Context) EtcdUpkeepOutput {
+	return pulumi.ToOutputWithContext(ctx, i).(EtcdUpkeepOutput)
+}
+
+func (i EtcdUpkeepArgs) ToEtcdUpkeepPtrOutput() EtcdUpkeepPtrOutput {
+	return i.ToEtcdUpkeepPtrOutputWithContext(context.Background())
+}
+
+func (i EtcdUpkeepArgs) ToEtcdUpkeepPtrOutputWithContext(ctx context.Context) EtcdUpkeepPtrOutput {
+	return pulumi.ToOutputWithContext(ctx, i).(EtcdUpkeepOutput).ToEtcdUpkeepPtrOutputWithContext(ctx)
+}
+
+// EtcdUpkeepPtrInput is an input type that accepts EtcdUpkeepArgs, EtcdUpkeepPtr and EtcdUpkeepPtrOutput values.
+// You can construct a concrete instance of `EtcdUpkeepPtrInput` via:
+//
+//	        EtcdUpkeepArgs{...}
+//
+//	or:
+//
+//	        nil
+type EtcdUpkeepPtrInput interface {
+	pulumi.Input
+
+	ToEtcdUpkeepPtrOutput() EtcdUpkeepPtrOutput
+	ToEtcdUpkeepPtrOutputWithContext(context.Context) EtcdUpkeepPtrOutput
+}
+
+type etcdUpkeepPtrType EtcdUpkeepArgs
+
+func EtcdUpkeepPtr(v *EtcdUpkeepArgs) EtcdUpkeepPtrInput {
+	return (*etcdUpkeepPtrType)(v)
+}
+
+func (*etcdUpkeepPtrType) ElementType() reflect.Type {
+	return reflect.TypeOf((**EtcdUpkeep)(nil)).Elem()
+}
+
+func (i *etcdUpkeepPtrType) ToEtcdUpkeepPtrOutput() EtcdUpkeepPtrOutput {
+	return i.ToEtcdUpkeepPtrOutputWithContext(context.Background())
+}
+
+func (i *etcdUpkeepPtrType) ToEtcdUpkeepPtrOutputWithContext(ctx context.Context) EtcdUpkeepPtrOutput {
+	return pulumi.ToOutputWithContext(ctx, i).(EtcdUpkeepPtrOutput)
+}
+
+// What Talostack does by itself to keep etcd from filling up.
+type EtcdUpkeepOutput struct{ *pulumi.OutputState }
+
+func (EtcdUpkeepOutput) ElementType() reflect.Type {
+	return reflect.TypeOf((*EtcdUpkeep)(nil)).Elem()
+}
+
+func (o EtcdUpkeepOutput) ToEtcdUpkeepOutput() EtcdUpkeepOutput {
+	return o
+}
+
+func (o EtcdUpkeepOutput) ToEtcdUpkeepOutputWithContext(ctx context.Context) EtcdUpkeepOutput {
+	return o
+}
+
+func (o EtcdUpkeepOutput) ToEtcdUpkeepPtrOutput() EtcdUpkeepPtrOutput {
+	return o.ToEtcdUpkeepPtrOutputWithContext(context.Background())
+}
+
+func (o EtcdUpkeepOutput) ToEtcdUpkeepPtrOutputWithContext(ctx context.Context) EtcdUpkeepPtrOutput {
+	return o.ApplyTWithContext(ctx, func(_ context.Context, v EtcdUpkeep) *EtcdUpkeep {
+		return &v
+	}).(EtcdUpkeepPtrOutput)
+}
+
+// Have `talostack watch` defragment a member whose file is largely unused, within `rollout.windows`. Turn it off if another tool does that. A full etcd is defragmented either way. Default: `true`.
+func (o EtcdUpkeepOutput) Defragment() pulumi.BoolPtrOutput {
+	return o.ApplyT(func(v EtcdUpkeep) *bool { return v.Defragment }).(pulumi.BoolPtrOutput)
+}
+
+// If etcd is full and a defragmentation cannot make room, double its quota, up to 8 GiB and what the control planes' memory and disks allow. That reboots each control plane without a drain. Default: `true`.
+func (o EtcdUpkeepOutput) RaiseQuota() pulumi.BoolPtrOutput {
+	return o.ApplyT(func(v EtcdUpkeep) *bool { return v.RaiseQuota }).(pulumi.BoolPtrOutput)
+}
+
+type EtcdUpkeepPtrOutput struct{ *pulumi.OutputState }
+
+func (EtcdUpkeepPtrOutput) ElementType() reflect.Type {
+	return reflect.TypeOf((**EtcdUpkeep)(nil)).Elem()
+}
+
+func (o EtcdUpkeepPtrOutput) ToEtcdUpkeepPtrOutput() EtcdUpkeepPtrOutput {
+	return o
+}
+
+func (o EtcdUpkeepPtrOutput) ToEtcdUpkeepPtrOutputWithContext(ctx context.Context) EtcdUpkeepPtrOutput {
+	return o
+}
+
+func (o EtcdUpkeepPtrOutput) Elem() EtcdUpkeepOutput {
+	return o.ApplyT(func(v *EtcdUpkeep) EtcdUpkeep {
+		if v != nil {
+			return *v
+		}
+		var ret EtcdUpkeep
+		return ret
+	}).(EtcdUpkeepOutput)
+}
+
+// Have `talostack watch` defragment a member whose file is largely unused, within `rollout.windows`. Turn it off if another tool does that. A full etcd is defragmented either way. Default: `true`.
+func (o EtcdUpkeepPtrOutput) Defragment() pulumi.BoolPtrOutput {
+	return o.ApplyT(func(v *EtcdUpkeep) *bool {
+		if v == nil {
+			return nil
+		}
+		return v.Defragment
+	}).(pulumi.BoolPtrOutput)
+}
+
+// If etcd is full and a defragmentation cannot make room, double its quota, up to 8 GiB and what the control planes' memory and disks allow. That reboots each control plane without a drain. Default: `true`.
+func (o EtcdUpkeepPtrOutput) RaiseQuota() pulumi.BoolPtrOutput {
+	return o.ApplyT(func(v *EtcdUpkeep) *bool {
+		if v == nil {
+			return nil
+		}
+		return v.RaiseQuota
+	}).(pulumi.BoolPtrOutput)
+}
+
 // An existing network, on which each server gets another port.
 type ExtraNetwork struct {
 	// More addresses or ranges that the servers may use on this network.
@@ -9422,6 +9581,8 @@ func init() {
 	pulumi.RegisterInputType(reflect.TypeOf((*DiskSelectorPtrInput)(nil)).Elem(), DiskSelectorArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*EphemeralDiskInput)(nil)).Elem(), EphemeralDiskArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*EphemeralDiskPtrInput)(nil)).Elem(), EphemeralDiskArgs{})
+	pulumi.RegisterInputType(reflect.TypeOf((*EtcdUpkeepInput)(nil)).Elem(), EtcdUpkeepArgs{})
+	pulumi.RegisterInputType(reflect.TypeOf((*EtcdUpkeepPtrInput)(nil)).Elem(), EtcdUpkeepArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*ExtraNetworkInput)(nil)).Elem(), ExtraNetworkArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*ExtraNetworkMapInput)(nil)).Elem(), ExtraNetworkMap{})
 	pulumi.RegisterInputType(reflect.TypeOf((*FluxSourceInput)(nil)).Elem(), FluxSourceArgs{})
@@ -9515,6 +9676,8 @@ func init() {
 	pulumi.RegisterOutputType(DiskSelectorPtrOutput{})
 	pulumi.RegisterOutputType(EphemeralDiskOutput{})
 	pulumi.RegisterOutputType(EphemeralDiskPtrOutput{})
+	pulumi.RegisterOutputType(EtcdUpkeepOutput{})
+	pulumi.RegisterOutputType(EtcdUpkeepPtrOutput{})
 	pulumi.RegisterOutputType(ExtraNetworkOutput{})
 	pulumi.RegisterOutputType(ExtraNetworkMapOutput{})
 	pulumi.RegisterOutputType(FluxSourceOutput{})

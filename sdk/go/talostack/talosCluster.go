@@ -105,6 +105,8 @@ type talosClusterArgs struct {
 	ControlPlane ControlPlane `pulumi:"controlPlane"`
 	// Refuse to destroy or replace the cluster, once it is bootstrapped, until an update has set this to `false`. Nodes can still be removed. It is on by default. If you leave it unset, `talostack destroy` turns it off after you confirm.
 	DeletionProtection *bool `pulumi:"deletionProtection"`
+	// What Talostack does by itself to keep etcd from filling up.
+	Etcd *EtcdUpkeep `pulumi:"etcd"`
 	// Fill in the output `joinToken`, which a WorkerPool needs. The token is an admin's credential that is valid as long as the Talos CA. Default: `false`.
 	IssueJoinToken *bool `pulumi:"issueJoinToken"`
 	// Kubernetes: its version, its networks and its API.
@@ -143,6 +145,8 @@ type TalosClusterArgs struct {
 	ControlPlane ControlPlaneInput
 	// Refuse to destroy or replace the cluster, once it is bootstrapped, until an update has set this to `false`. Nodes can still be removed. It is on by default. If you leave it unset, `talostack destroy` turns it off after you confirm.
 	DeletionProtection pulumi.BoolPtrInput
+	// What Talostack does by itself to keep etcd from filling up.
+	Etcd EtcdUpkeepPtrInput
 	// Fill in the output `joinToken`, which a WorkerPool needs. The token is an admin's credential that is valid as long as the Talos CA. Default: `false`.
 	IssueJoinToken pulumi.BoolPtrInput
 	// Kubernetes: its version, its networks and its API.

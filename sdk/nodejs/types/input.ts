@@ -482,6 +482,20 @@ export interface EphemeralDiskArgs {
 }
 
 /**
+ * What Talostack does by itself to keep etcd from filling up.
+ */
+export interface EtcdUpkeepArgs {
+    /**
+     * Have `talostack watch` defragment a member whose file is largely unused, within `rollout.windows`. Turn it off if another tool does that. A full etcd is defragmented either way. Default: `true`.
+     */
+    defragment?: pulumi.Input<boolean | undefined>;
+    /**
+     * If etcd is full and a defragmentation cannot make room, double its quota, up to 8 GiB and what the control planes' memory and disks allow. That reboots each control plane without a drain. Default: `true`.
+     */
+    raiseQuota?: pulumi.Input<boolean | undefined>;
+}
+
+/**
  * An existing network, on which each server gets another port.
  */
 export interface ExtraNetworkArgs {

@@ -47,6 +47,8 @@ __all__ = [
     'DiskSelectorArgsDict',
     'EphemeralDiskArgs',
     'EphemeralDiskArgsDict',
+    'EtcdUpkeepArgs',
+    'EtcdUpkeepArgsDict',
     'ExtraNetworkArgs',
     'ExtraNetworkArgsDict',
     'FluxSourceArgs',
@@ -2227,6 +2229,60 @@ class EphemeralDiskArgs:
     @type.setter
     def type(self, value: pulumi.Input[Optional[_builtins.str]]):
         pulumi.set(self, "type", value)
+
+
+class EtcdUpkeepArgsDict(TypedDict):
+    """
+    What Talostack does by itself to keep etcd from filling up.
+    """
+    defragment: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
+    """
+    Have `talostack watch` defragment a member whose file is largely unused, within `rollout.windows`. Turn it off if another tool does that. A full etcd is defragmented either way. Default: `true`.
+    """
+    raise_quota: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
+    """
+    If etcd is full and a defragmentation cannot make room, double its quota, up to 8 GiB and what the control planes' memory and disks allow. That reboots each control plane without a drain. Default: `true`.
+    """
+
+@pulumi.input_type
+class EtcdUpkeepArgs:
+    def __init__(__self__, *,
+                 defragment: pulumi.Input[Optional[_builtins.bool]] = None,
+                 raise_quota: pulumi.Input[Optional[_builtins.bool]] = None):
+        """
+        What Talostack does by itself to keep etcd from filling up.
+
+        :param pulumi.Input[_builtins.bool] defragment: Have `talostack watch` defragment a member whose file is largely unused, within `rollout.windows`. Turn it off if another tool does that. A full etcd is defragmented either way. Default: `true`.
+        :param pulumi.Input[_builtins.bool] raise_quota: If etcd is full and a defragmentation cannot make room, double its quota, up to 8 GiB and what the control planes' memory and disks allow. That reboots each control plane without a drain. Default: `true`.
+        """
+        if defragment is not None:
+            pulumi.set(__self__, "defragment", defragment)
+        if raise_quota is not None:
+            pulumi.set(__self__, "raise_quota", raise_quota)
+
+    @_builtins.property
+    @pulumi.getter
+    def defragment(self) -> pulumi.Input[Optional[_builtins.bool]]:
+        """
+        Have `talostack watch` defragment a member whose file is largely unused, within `rollout.windows`. Turn it off if another tool does that. A full etcd is defragmented either way. Default: `true`.
+        """
+        return pulumi.get(self, "defragment")
+
+    @defragment.setter
+    def defragment(self, value: pulumi.Input[Optional[_builtins.bool]]):
+        pulumi.set(self, "defragment", value)
+
+    @_builtins.property
+    @pulumi.getter(name="raiseQuota")
+    def raise_quota(self) -> pulumi.Input[Optional[_builtins.bool]]:
+        """
+        If etcd is full and a defragmentation cannot make room, double its quota, up to 8 GiB and what the control planes' memory and disks allow. That reboots each control plane without a drain. Default: `true`.
+        """
+        return pulumi.get(self, "raise_quota")
+
+    @raise_quota.setter
+    def raise_quota(self, value: pulumi.Input[Optional[_builtins.bool]]):
+        pulumi.set(self, "raise_quota", value)
 
 
 class ExtraNetworkArgsDict(TypedDict):

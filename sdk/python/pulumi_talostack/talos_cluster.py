@@ -28,6 +28,7 @@ class TalosClusterArgs:
                  backup: pulumi.Input[Optional['BackupArgs']] = None,
                  certificates: pulumi.Input[Optional['CertificatesArgs']] = None,
                  deletion_protection: pulumi.Input[Optional[_builtins.bool]] = None,
+                 etcd: pulumi.Input[Optional['EtcdUpkeepArgs']] = None,
                  issue_join_token: pulumi.Input[Optional[_builtins.bool]] = None,
                  labels: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]] = None,
                  name: pulumi.Input[Optional[_builtins.str]] = None,
@@ -48,6 +49,7 @@ class TalosClusterArgs:
         :param pulumi.Input['BackupArgs'] backup: Where backups are stored, who can decrypt them, and how often `talostack watch` takes one.
         :param pulumi.Input['CertificatesArgs'] certificates: Rotation of the CAs and keys, which is the only way to revoke a credential before it expires.
         :param pulumi.Input[_builtins.bool] deletion_protection: Refuse to destroy or replace the cluster, once it is bootstrapped, until an update has set this to `false`. Nodes can still be removed. It is on by default. If you leave it unset, `talostack destroy` turns it off after you confirm.
+        :param pulumi.Input['EtcdUpkeepArgs'] etcd: What Talostack does by itself to keep etcd from filling up.
         :param pulumi.Input[_builtins.bool] issue_join_token: Fill in the output `joinToken`, which a WorkerPool needs. The token is an admin's credential that is valid as long as the Talos CA. Default: `false`.
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] labels: Kubernetes labels for every node.
         :param pulumi.Input[_builtins.str] name: The cluster's name. The names of its nodes and cloud resources start with it. By default the name of the Pulumi resource. Fixed at creation.
@@ -70,6 +72,8 @@ class TalosClusterArgs:
             pulumi.set(__self__, "certificates", certificates)
         if deletion_protection is not None:
             pulumi.set(__self__, "deletion_protection", deletion_protection)
+        if etcd is not None:
+            pulumi.set(__self__, "etcd", etcd)
         if issue_join_token is not None:
             pulumi.set(__self__, "issue_join_token", issue_join_token)
         if labels is not None:
@@ -174,6 +178,18 @@ class TalosClusterArgs:
     @deletion_protection.setter
     def deletion_protection(self, value: pulumi.Input[Optional[_builtins.bool]]):
         pulumi.set(self, "deletion_protection", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def etcd(self) -> pulumi.Input[Optional['EtcdUpkeepArgs']]:
+        """
+        What Talostack does by itself to keep etcd from filling up.
+        """
+        return pulumi.get(self, "etcd")
+
+    @etcd.setter
+    def etcd(self, value: pulumi.Input[Optional['EtcdUpkeepArgs']]):
+        pulumi.set(self, "etcd", value)
 
     @_builtins.property
     @pulumi.getter(name="issueJoinToken")
@@ -307,6 +323,7 @@ class TalosCluster(pulumi.ComponentResource):
                  certificates: pulumi.Input[Optional[Union['CertificatesArgs', 'CertificatesArgsDict']]] = None,
                  control_plane: pulumi.Input[Optional[Union['ControlPlaneArgs', 'ControlPlaneArgsDict']]] = None,
                  deletion_protection: pulumi.Input[Optional[_builtins.bool]] = None,
+                 etcd: pulumi.Input[Optional[Union['EtcdUpkeepArgs', 'EtcdUpkeepArgsDict']]] = None,
                  issue_join_token: pulumi.Input[Optional[_builtins.bool]] = None,
                  kubernetes: pulumi.Input[Optional[Union['KubernetesArgs', 'KubernetesArgsDict']]] = None,
                  labels: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]] = None,
@@ -331,6 +348,7 @@ class TalosCluster(pulumi.ComponentResource):
         :param pulumi.Input[Union['CertificatesArgs', 'CertificatesArgsDict']] certificates: Rotation of the CAs and keys, which is the only way to revoke a credential before it expires.
         :param pulumi.Input[Union['ControlPlaneArgs', 'ControlPlaneArgsDict']] control_plane: The nodes that run etcd and the Kubernetes API. They are named CLUSTER-controlplane-1 and so on.
         :param pulumi.Input[_builtins.bool] deletion_protection: Refuse to destroy or replace the cluster, once it is bootstrapped, until an update has set this to `false`. Nodes can still be removed. It is on by default. If you leave it unset, `talostack destroy` turns it off after you confirm.
+        :param pulumi.Input[Union['EtcdUpkeepArgs', 'EtcdUpkeepArgsDict']] etcd: What Talostack does by itself to keep etcd from filling up.
         :param pulumi.Input[_builtins.bool] issue_join_token: Fill in the output `joinToken`, which a WorkerPool needs. The token is an admin's credential that is valid as long as the Talos CA. Default: `false`.
         :param pulumi.Input[Union['KubernetesArgs', 'KubernetesArgsDict']] kubernetes: Kubernetes: its version, its networks and its API.
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] labels: Kubernetes labels for every node.
@@ -374,6 +392,7 @@ class TalosCluster(pulumi.ComponentResource):
                  certificates: pulumi.Input[Optional[Union['CertificatesArgs', 'CertificatesArgsDict']]] = None,
                  control_plane: pulumi.Input[Optional[Union['ControlPlaneArgs', 'ControlPlaneArgsDict']]] = None,
                  deletion_protection: pulumi.Input[Optional[_builtins.bool]] = None,
+                 etcd: pulumi.Input[Optional[Union['EtcdUpkeepArgs', 'EtcdUpkeepArgsDict']]] = None,
                  issue_join_token: pulumi.Input[Optional[_builtins.bool]] = None,
                  kubernetes: pulumi.Input[Optional[Union['KubernetesArgs', 'KubernetesArgsDict']]] = None,
                  labels: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]] = None,
@@ -404,6 +423,7 @@ class TalosCluster(pulumi.ComponentResource):
                 raise TypeError("Missing required property 'control_plane'")
             __props__.__dict__["control_plane"] = control_plane
             __props__.__dict__["deletion_protection"] = deletion_protection
+            __props__.__dict__["etcd"] = etcd
             __props__.__dict__["issue_join_token"] = issue_join_token
             if kubernetes is None and not opts.urn:
                 raise TypeError("Missing required property 'kubernetes'")

@@ -30,7 +30,7 @@ PLACE = {"backup": {"to": "mine"}}
 
 @pytest.fixture(autouse=True)
 def said(monkeypatch, tmp_path):
-    def take(_, order):
+    def take(_, order, __=None):
         age.Encryption.of(order.recipients)
         with stores.at(order.place).drafting(name := order.series.name(time.time())):
             return name

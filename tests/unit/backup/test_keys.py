@@ -77,7 +77,7 @@ def test_a_survivor_of_a_rotation_that_the_state_has_missed_gets_the_backups_key
 
 def test_the_workers_rejoin_before_a_secret_is_written_as_they_run_the_admission_webhooks(monkeypatch):
     story, nodes = [], [Target("cp1", "", control_plane=True), Target("w1", "", control_plane=False)]
-    for name in ("_revive_etcd", "_renew_manifests", "_set_mark"):
+    for name in ("_disarm", "_revive_etcd", "_renew_manifests", "_set_mark"):
         monkeypatch.setattr(Restore, name, lambda *_: None)
     monkeypatch.setattr(Restore, "_correct_nodes", lambda *_: [])
     monkeypatch.setattr(Restore, "_rejoin", lambda _, target, __: story.append(target.name))

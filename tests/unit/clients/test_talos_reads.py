@@ -34,6 +34,7 @@ from talostack.clients.talos.talosctl import TalosError
 from talostack.machineconfig import credentials, trust
 from talostack.plan.diagnosis import Contact
 from talostack.plan.observed import Member
+from talostack.plan.room import Room
 from talostack.plan.services import Container, StaticPods
 
 NOW = datetime.now(UTC)
@@ -134,6 +135,19 @@ def test_a_learner_a_member_without_a_leader_and_a_corrupt_one_do_not_vote_but_a
 
     found = client(apid(answer)).healthy_voters([*statuses, "down"])
     assert found == {"000000000000000a": True, "000000000000000b": False, "000000000000000e": False}
+
+
+@pytest.mark.parametrize(
+    ("paths", "room"),
+    [(["/", "/var", "/var/lib/kubelet"], (1, 10)), (["/var", "/var/lib/etcd", "/"], (1, 10)), (["/"], (None, 0))],
+)
+def test_a_nodes_room_is_its_memory_and_the_file_system_that_has_etcd(apid, paths, room):
+    stats = [{"mounted_on": path, "available": n, "size": 10 * n} for n, path in enumerate(paths)]
+
+    def answer(method, *_):
+        return [{"messages": [{"stats": stats} if method.endswith("Mounts") else {"meminfo": {"memtotal": 3}}]}]
+
+    assert client(apid(answer)).room("10.0.0.1") == Room(3072, *room)
 
 
 def test_on_1_14_a_static_pod_follows_the_final_config(apid):

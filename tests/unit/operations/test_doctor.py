@@ -56,7 +56,7 @@ def test_each_node_gets_the_advice_for_its_own_source(monkeypatch):
 def test_a_full_etcd_is_named_with_the_way_out(monkeypatch):
     logged = advice(monkeypatch, is_full=True, head="metal")["etcd"]
     assert "NOSPACE" in logged
-    assert "quota-backend-bytes" in logged
+    assert "talostack defrag" in logged
 
 
 @pytest.mark.parametrize(

@@ -9,16 +9,14 @@ from talostack.plan.binding import Shown
 from talostack.plan.observed import Machine
 from talostack.plan.rescue import ControlPlane
 
-GIB = 2**30
-QUOTA, FLAG = "cluster.etcd.extraArgs.quota-backend-bytes", "cluster.apiServer.extraArgs.flag"
+FLAG = "cluster.apiServer.extraArgs.flag"
 
 
-def config(flag="bad", quota=None, sysctl="1", udev="1", ca="first", api="1.34.3", notes=None, role="controlplane"):
-    """A change of `udev` or `quota` takes a reboot."""
+def config(flag="bad", sysctl="1", udev="1", ca="first", api="1.34.3", notes=None):
+    """A change of `udev` takes a reboot."""
     authority = {"ca": {"crt": ca, "key": ca}}
-    node = {"type": role, "sysctls": {"a": sysctl}, "udev": {"rules": [udev]}, "nodeAnnotations": notes or {}}
+    node = {"type": "controlplane", "sysctls": {"a": sysctl}, "udev": {"rules": [udev]}, "nodeAnnotations": notes or {}}
     cluster = {"apiServer": {"image": f"api:v{api}", "extraArgs": {"flag": flag}}}
-    cluster |= {"etcd": {"extraArgs": {"quota-backend-bytes": str(quota)}}} if quota else {}
     return MachineConfig([{"machine": node | authority, "cluster": cluster | authority}])
 
 
@@ -28,10 +26,6 @@ def seen(**settings):
 
 def down(wanted, name="cp1", **running):
     return ControlPlane(name, seen(**running), wanted, api_server_is_ready=False)
-
-
-def full(wanted, name="cp1", size=2 * GIB, in_use=2 * GIB, hold=False, **running):
-    return ControlPlane(name, seen(**running), wanted, True, size, in_use, hold)
 
 
 def paths(node, found):
@@ -79,55 +73,6 @@ def test_the_diff_shows_no_value():
     assert "-secret" not in block
 
 
-def test_a_full_member_gets_the_quota_alone_and_one_that_has_it_is_not_rebooted_again():
-    wanted = config("other", 4 * GIB, udev="2")
-    nodes = [full(wanted, quota=4 * GIB), full(wanted, "cp2")]
-    found = rescue.of_etcd(nodes, [], None, "auto")
-    assert wording.of_rescue(found) == ["cp2: stage etcd's new quota (reboot without a drain)", "Disarm etcd's alarm"]
-    assert paths(nodes[1], found) == [QUOTA]
-
-
-@pytest.mark.parametrize("quota", [None, 2 * GIB + 1000, "4Gi", "04294967296"])
-def test_a_quota_that_leaves_no_room_or_is_no_number_reboots_nothing(quota):
-    found = rescue.of_etcd([full(config(quota=quota))], [], None, "auto")
-    assert not found.proceeds
-    assert f'set {QUOTA} to "4294967296"' in found.cause
-    assert "defrag" not in found.cause
-
-
-def test_the_advice_keeps_to_8_gib_and_names_a_defragmentation_that_would_do():
-    found = rescue.of_etcd([full(None, size=6 * GIB, in_use=GIB, quota=6 * GIB)], [], None, "auto")
-    assert f'"{8 * GIB}"' in found.cause
-    assert "talosctl etcd defrag" in found.cause
-
-
-@pytest.mark.parametrize(
-    ("lacking", "held", "mode", "hold", "reason"),
-    [
-        (["cp2"], None, "auto", False, "cp2 is not healthy"),
-        ([], "rollout.paused is set", "auto", False, "rollout.paused"),
-        ([], None, "noReboot", False, "applyMode is noReboot"),
-        ([], None, "staged", False, "applyMode is staged"),
-        ([], None, "auto", True, "cp1 has a hold"),
-    ],
-)
-def test_what_keeps_the_reboots_back_does_not_keep_the_alarm_armed(lacking, held, mode, hold, reason):
-    wanted = config(quota=4 * GIB)
-    found = rescue.of_etcd([full(wanted, hold=hold)], lacking, held, mode)
-    assert not found.proceeds
-    assert reason in found.cause
-    assert wording.of_rescue(rescue.of_etcd([full(wanted, hold=hold, quota=4 * GIB)], lacking, held, mode)) == [
-        "Disarm etcd's alarm"
-    ]
-
-
-def test_only_a_control_planes_other_quota_counts_as_a_change():
-    assert rescue.changes_quota({"cp1": config(quota=4 * GIB)}, {"cp1": seen()})
-    assert not rescue.changes_quota({"cp1": config("other", 4 * GIB)}, {"cp1": seen(quota=4 * GIB)})
-    assert not rescue.changes_quota({"w1": config(quota=4 * GIB, role="worker")}, {"w1": seen()})
-    assert not rescue.changes_quota({"new": config(quota=4 * GIB)}, {})
-
-
 def test_an_update_sends_only_what_its_preview_showed():
     def planned(flag, *names):
         return rescue.of_api_servers([down(config(flag), name) for name in names])
@@ -136,9 +81,3 @@ def test_an_update_sends_only_what_its_preview_showed():
     assert binding.rescue_beyond(shown, planned("good", "cp2")) == []
     assert binding.rescue_beyond(shown, planned("good", "cp2", "cp3")) == wording.of_rescue(planned("good", "cp3"))
     assert binding.rescue_beyond(shown, planned("other", "cp1")) == wording.of_rescue(planned("other", "cp1"))
-
-
-def test_a_disarming_needs_no_showing_but_a_reboot_does():
-    wanted = config(quota=4 * GIB)
-    assert binding.rescue_beyond(Shown(), rescue.of_etcd([full(wanted, quota=4 * GIB)], [], None, "auto")) == []
-    assert binding.rescue_beyond(Shown(), rescue.of_etcd([full(wanted)], [], None, "auto"))

@@ -52,6 +52,19 @@ def update_variables(project: Project, *, wanted: bool) -> dict[str, str]:
     return ({step.BY_COMMAND: "1"} if by_default else {}) | ({} if wanted else {step.SKIP: "1"})
 
 
+def before_rescue(project: Project, deployed: Deployed) -> None:
+    """Takes the backup before the cure of a full etcd, if an update would take one."""
+    environment, settings, what = project.engine.environment, _settings(project, deployed), schedule.CURE
+    if step.is_skipped(environment):
+        return
+    if not step.place_for_update(settings.to, environment):
+        project.log(f"No backup is taken before {what}. Set backup.to for one.")
+        return
+    request = _request(project, deployed, settings, schedule.UPDATE)
+    taken = step.take_before(deployed.session(project.log), request, what, environment)
+    project.log(f"The backup before {what} is {taken.location}")
+
+
 @dataclass(frozen=True, repr=False)
 class LastBackup:
     """The backup before a destroy."""

@@ -1,5 +1,6 @@
 """Declares the steps that take a backup before an update's upgrades and removals, and before a destroy."""
 
+import asyncio
 import json
 import os
 from collections.abc import Sequence
@@ -8,12 +9,13 @@ from dataclasses import dataclass, replace
 import pulumi
 
 from talostack import codec
-from talostack.backup.client import age, stores
+from talostack.backup.client import age
 from talostack.backup.rules import schedule
 from talostack.backup.steps import backup
 from talostack.backup.stored import Contents, LastBackupTask, Manifest
 from talostack.errors import TalostackError
 from talostack.nodes import tasks
+from talostack.nodes.session import Session
 from talostack.resources import commands
 from talostack.resources.one_off import OneOffSteps
 from talostack.resources.values import created
@@ -44,7 +46,7 @@ class RolloutBackups:
         if not (what and self.contents and self.access) or self._fresh or backup.is_skipped():
             return
         what = schedule.DOWNGRADE if what == schedule.UPGRADE and self.downgrades else what
-        if not (place := spec.backup.to or (stores.OWN_FOLDER if backup.BY_COMMAND in os.environ else None)):
+        if not (place := backup.place_for_update(spec.backup.to, os.environ)):
             if not self._logged_none:
                 pulumi.log.info(f"No backup is taken before {what}. Set backup.to for one.", self.parent)
             self._logged_none = True
@@ -69,6 +71,19 @@ class RolloutBackups:
                 age.Encryption.of(request.recipients)
         except TalostackError as error:
             pulumi.log.warn(f"The update would stop before {what}. {error} Or set rollout.backup: false.", self.parent)
+
+
+async def before_rescue(session: Session, spec: ClusterSpec, contents: Contents, parent: pulumi.Resource) -> None:
+    """Takes the backup before the cure of a full etcd. Like that cure it is no step, as there is no plan yet."""
+    what = schedule.CURE
+    if backup.is_skipped():
+        return
+    if not (place := backup.place_for_update(spec.backup.to, os.environ)):
+        pulumi.log.info(f"No backup is taken before {what}. Set backup.to for one.", parent)
+        return
+    request = backup.Request(contents, place, spec.backup.recipients, schedule.UPDATE)
+    taken = await asyncio.to_thread(backup.take_before, session, request, what, os.environ)
+    pulumi.log.info(f"The backup before {what} is {taken.location}", parent)
 
 
 async def declare_last(

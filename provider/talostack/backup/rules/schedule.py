@@ -11,6 +11,7 @@ from talostack.plan.planner import Plan
 # No kind may be called "rollout": users have such files, and were promised that none is ever deleted.
 MANUAL, SCHEDULED, UPDATE, DESTROY = "manual", "scheduled", "update", "destroy"
 UPGRADE, DOWNGRADE = "the upgrade", "the downgrade"
+CURE = "making room in etcd"
 _KEPT, _DAY = 3, 24 * 3600
 _TIME = "%Y%m%dT%H%M%SZ"
 # Seconds by which the clocks of two machines that write to one place may differ.

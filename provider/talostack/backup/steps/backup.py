@@ -57,18 +57,26 @@ class Taken:
 
 
 def take_for_update(session: Session, task: BackupTask) -> Taken:
-    """Takes the backup before an upgrade or a removal, and deletes the outdated backups of earlier updates."""
-    session.log(f"taking a backup before {task.before}")
-    with required_before(task.before, by_command=BY_COMMAND in os.environ):
-        location = take(session, task.request)
+    return take_before(session, task.request, task.before, os.environ)
+
+
+def take_before(session: Session, request: Request, what: str, environment: Mapping[str, str]) -> Taken:
+    """Takes the backup that some work waits for, and deletes the outdated backups of earlier updates."""
+    session.log(f"taking a backup before {what}")
+    with required_before(what, by_command=BY_COMMAND in environment):
+        location = take(session, request, environment)
     try:
-        store = stores.at(task.request.place)
-        for name in task.request.series.outdated(store.names(), time.time()):
+        store = stores.at(request.place)
+        for name in request.series.outdated(store.names(), time.time()):
             store.delete(name)
     except TalostackError as error:
         # A bucket may rightly allow nothing but new objects.
         return Taken(location, f"Older backups are all kept. {error}")
     return Taken(location)
+
+
+def place_for_update(declared: str | None, environment: Mapping[str, str]) -> str | None:
+    return declared or (stores.OWN_FOLDER if BY_COMMAND in environment else None)
 
 
 def is_skipped(environment: Mapping[str, str] = os.environ) -> bool:

@@ -23,12 +23,12 @@ from talostack.errors import TalostackError
 from talostack.machineconfig import partitions
 from talostack.machineconfig.keys import SECRETS_KEY
 from talostack.machineconfig.settings import with_tailscale_login
-from talostack.nodes import disks, health, installing, leave, maintenance, restart
+from talostack.nodes import disks, health, installing, leave, maintenance, probe, rescue, restart
 from talostack.nodes.configure import read_machine, send_config, wrong_node
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import OneOffTask, Target
 from talostack.nodes.waiting import NotYet
-from talostack.plan import services
+from talostack.plan import full_etcd, services
 from talostack.plan.diagnosis import Contact, tailnet_cause
 from talostack.plan.disks import Ephemeral
 from talostack.spec import versions
@@ -136,6 +136,8 @@ class Restore:
 
     def bootstrap(self) -> None:
         session, first = self.session, self.control_planes[0]
+        size = self.snapshot.seek(0, os.SEEK_END)
+        in_parallel(lambda target: self._make_room(target, size), self.control_planes)
         health.wait_for_clock(session, first)
         self._set_mark(first, self.mark)
         if self.key_work:
@@ -153,6 +155,19 @@ class Restore:
         session.until(f"{first.name} to take the snapshot", attempt)
         session.until(f"etcd to start on {first.name}", elected)
         session.log(f"etcd runs on {first.name}")
+        self._disarm()
+
+    def _disarm(self) -> None:
+        """Disarms the alarm that the snapshot of a full etcd brings back."""
+        if probe.etcd_is_full(self.session):
+            rescue.disarm(self.session)
+
+    def _make_room(self, target: Target, size: int) -> None:
+        """Raises a quota that the snapshot would fill. etcd reads it only as it starts."""
+        running = read_machine(self.session, target).config
+        if (config := full_etcd.for_snapshot(running, size)) is not running:
+            self.session.log(f"raising etcd's quota on {target.name} to {config.etcd_quota} bytes, for the snapshot")
+            restart.reboot_undrained(self.session, target, config)
 
     def is_live(self) -> bool:
         """Returns whether the running etcd came from this snapshot. An empty one would have a new kube-system."""
@@ -163,6 +178,7 @@ class Restore:
     def finish(self, incarnations: Mapping[str, str], kubernetes: str) -> list[str]:
         """Makes the nodes rejoin, and returns the workers that did not. `kubernetes` is the backup's version."""
         session = self.session
+        self._disarm()
         in_parallel(self._revive_etcd, self.control_planes)
         unmanaged = self._correct_nodes(incarnations)
         in_parallel(lambda target: self._rejoin(target, session.deadlines.node), self.control_planes)

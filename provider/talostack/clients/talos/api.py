@@ -18,6 +18,7 @@ from talostack.machineconfig import credentials, partitions, trust
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.redact import is_distinctive
 from talostack.plan.observed import Machine, Member
+from talostack.plan.room import Room
 from talostack.plan.services import Service, StaticPods
 from talostack.spec import documents, versions
 from talostack.spec.bundle import KeyPair
@@ -221,6 +222,17 @@ class Talos:
     def healthy_voters(self, nodes: Sequence[str]) -> dict[str, bool]:
         """Returns the ids of these nodes' voting members, and whether each is the leader."""
         return {each.member: each.member == each.leader for each in self.etcd_statuses(nodes).values() if each.votes}
+
+    def room(self, node: str) -> Room:
+        """Returns as much as the node tells. One broken mount of a pod makes it fail to list the others."""
+        found = Room()
+        with contextlib.suppress(TalosError):
+            found = Room(self._query(node, queries.MEMORY))
+            found = Room(found.memory, *self._query(node, queries.ETCD_DISK))
+        return found
+
+    def defragment_etcd(self, node: str, timeout: float) -> None:
+        self.call(node, "etcd", "defrag", timeout=timeout)
 
     def disarm_etcd(self, node: str) -> None:
         self.call(node, "etcd", "alarm", "disarm", timeout=SLOW)

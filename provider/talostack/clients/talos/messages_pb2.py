@@ -13,7 +13,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n&talostack/clients/talos/messages.proto\x12\x0ftalostack.talos\"\x96\x01\n\x0cVersionReply\x12\x34\n\x08messages\x18\x01 \x03(\x0b\x32\".talostack.talos.VersionReply.Node\x1a\x13\n\x04Info\x12\x0b\n\x03tag\x18\x01 \x01(\t\x1a;\n\x04Node\x12\x33\n\x07version\x18\x02 \x01(\x0b\x32\".talostack.talos.VersionReply.Info\"\x1b\n\x0bReadRequest\x12\x0c\n\x04path\x18\x01 \x01(\t\"b\n\x04\x44\x61ta\x12\x30\n\x08metadata\x18\x01 \x01(\x0b\x32\x1e.talostack.talos.Data.Metadata\x12\r\n\x05\x62ytes\x18\x02 \x01(\x0c\x1a\x19\n\x08Metadata\x12\r\n\x05\x65rror\x18\x02 \x01(\x0c\"\x84\x01\n\x11\x43ontainersRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x39\n\x06\x64river\x18\x02 \x01(\x0e\x32).talostack.talos.ContainersRequest.Driver\"!\n\x06\x44river\x12\x0e\n\nCONTAINERD\x10\x00\x12\x07\n\x03\x43RI\x10\x01\"\x11\n\x0f\x43ontainersReply\"%\n\x0eMembersRequest\x12\x13\n\x0bquery_local\x18\x01 \x01(\x08\"\xd2\x01\n\x0cMembersReply\x12\x34\n\x08messages\x18\x01 \x03(\x0b\x32\".talostack.talos.MembersReply.Node\x1aM\n\x06Member\x12\n\n\x02id\x18\x02 \x01(\x04\x12\x10\n\x08hostname\x18\x03 \x01(\t\x12\x11\n\tpeer_urls\x18\x04 \x03(\t\x12\x12\n\nis_learner\x18\x06 \x01(\x08\x1a=\n\x04Node\x12\x35\n\x07members\x18\x03 \x03(\x0b\x32$.talostack.talos.MembersReply.Member\"\x8c\x02\n\x0f\x45tcdStatusReply\x12\x37\n\x08messages\x18\x01 \x03(\x0b\x32%.talostack.talos.EtcdStatusReply.Node\x1ax\n\x06Status\x12\x0f\n\x07\x64\x62_size\x18\x02 \x01(\x03\x12\x16\n\x0e\x64\x62_size_in_use\x18\x03 \x01(\x03\x12\x0e\n\x06leader\x18\x04 \x01(\x04\x12\x0e\n\x06\x65rrors\x18\x08 \x03(\x0c\x12\x12\n\nis_learner\x18\t \x01(\x08\x12\x11\n\tmember_id\x18\n \x01(\x04\x1a\x46\n\x04Node\x12>\n\rmember_status\x18\x02 \x01(\x0b\x32\'.talostack.talos.EtcdStatusReply.Status\"\xbb\x02\n\rServicesReply\x12\x35\n\x08messages\x18\x01 \x03(\x0b\x32#.talostack.talos.ServicesReply.Node\x1a\x14\n\x05\x45vent\x12\x0b\n\x03msg\x18\x01 \x01(\x0c\x1a>\n\x06\x45vents\x12\x34\n\x06\x65vents\x18\x01 \x03(\x0b\x32$.talostack.talos.ServicesReply.Event\x1a[\n\x07Service\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05state\x18\x02 \x01(\t\x12\x35\n\x06\x65vents\x18\x03 \x01(\x0b\x32%.talostack.talos.ServicesReply.Events\x1a@\n\x04Node\x12\x38\n\x08services\x18\x02 \x03(\x0b\x32&.talostack.talos.ServicesReply.Service\">\n\x0fResourceRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\n\n\x02id\x18\x03 \x01(\t\"\xf5\x02\n\rResourceReply\x12\x39\n\x08resource\x18\x01 \x01(\x0b\x32\'.talostack.talos.ResourceReply.Resource\x1a\x1c\n\tTimestamp\x12\x0f\n\x07seconds\x18\x01 \x01(\x03\x1a\x62\n\x08Metadata\x12\n\n\x02id\x18\x03 \x01(\t\x12\x0f\n\x07version\x18\x04 \x01(\t\x12\x39\n\x07\x63reated\x18\x07 \x01(\x0b\x32(.talostack.talos.ResourceReply.Timestamp\x1a-\n\x04Spec\x12\x12\n\nproto_spec\x18\x01 \x01(\x0c\x12\x11\n\tyaml_spec\x18\x02 \x01(\x0c\x1ax\n\x08Resource\x12\x39\n\x08metadata\x18\x01 \x01(\x0b\x32\'.talostack.talos.ResourceReply.Metadata\x12\x31\n\x04spec\x18\x02 \x01(\x0b\x32#.talostack.talos.ResourceReply.Spec\",\n\x11MachineConfigSpec\x12\x17\n\x0fyaml_marshalled\x18\x01 \x01(\x0c\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n&talostack/clients/talos/messages.proto\x12\x0ftalostack.talos\"\x96\x01\n\x0cVersionReply\x12\x34\n\x08messages\x18\x01 \x03(\x0b\x32\".talostack.talos.VersionReply.Node\x1a\x13\n\x04Info\x12\x0b\n\x03tag\x18\x01 \x01(\t\x1a;\n\x04Node\x12\x33\n\x07version\x18\x02 \x01(\x0b\x32\".talostack.talos.VersionReply.Info\"\x1b\n\x0bReadRequest\x12\x0c\n\x04path\x18\x01 \x01(\t\"b\n\x04\x44\x61ta\x12\x30\n\x08metadata\x18\x01 \x01(\x0b\x32\x1e.talostack.talos.Data.Metadata\x12\r\n\x05\x62ytes\x18\x02 \x01(\x0c\x1a\x19\n\x08Metadata\x12\r\n\x05\x65rror\x18\x02 \x01(\x0c\"\x84\x01\n\x11\x43ontainersRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x39\n\x06\x64river\x18\x02 \x01(\x0e\x32).talostack.talos.ContainersRequest.Driver\"!\n\x06\x44river\x12\x0e\n\nCONTAINERD\x10\x00\x12\x07\n\x03\x43RI\x10\x01\"\x11\n\x0f\x43ontainersReply\"%\n\x0eMembersRequest\x12\x13\n\x0bquery_local\x18\x01 \x01(\x08\"\xd2\x01\n\x0cMembersReply\x12\x34\n\x08messages\x18\x01 \x03(\x0b\x32\".talostack.talos.MembersReply.Node\x1aM\n\x06Member\x12\n\n\x02id\x18\x02 \x01(\x04\x12\x10\n\x08hostname\x18\x03 \x01(\t\x12\x11\n\tpeer_urls\x18\x04 \x03(\t\x12\x12\n\nis_learner\x18\x06 \x01(\x08\x1a=\n\x04Node\x12\x35\n\x07members\x18\x03 \x03(\x0b\x32$.talostack.talos.MembersReply.Member\"\x8c\x02\n\x0f\x45tcdStatusReply\x12\x37\n\x08messages\x18\x01 \x03(\x0b\x32%.talostack.talos.EtcdStatusReply.Node\x1ax\n\x06Status\x12\x0f\n\x07\x64\x62_size\x18\x02 \x01(\x03\x12\x16\n\x0e\x64\x62_size_in_use\x18\x03 \x01(\x03\x12\x0e\n\x06leader\x18\x04 \x01(\x04\x12\x0e\n\x06\x65rrors\x18\x08 \x03(\x0c\x12\x12\n\nis_learner\x18\t \x01(\x08\x12\x11\n\tmember_id\x18\n \x01(\x04\x1a\x46\n\x04Node\x12>\n\rmember_status\x18\x02 \x01(\x0b\x32\'.talostack.talos.EtcdStatusReply.Status\"\x98\x01\n\x0bMemoryReply\x12\x33\n\x08messages\x18\x01 \x03(\x0b\x32!.talostack.talos.MemoryReply.Node\x1a\x18\n\x04Info\x12\x10\n\x08memtotal\x18\x01 \x01(\x04\x1a:\n\x04Node\x12\x32\n\x07meminfo\x18\x02 \x01(\x0b\x32!.talostack.talos.MemoryReply.Info\"\xbb\x01\n\x0bMountsReply\x12\x33\n\x08messages\x18\x01 \x03(\x0b\x32!.talostack.talos.MountsReply.Node\x1a<\n\x05Mount\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x11\n\tavailable\x18\x03 \x01(\x04\x12\x12\n\nmounted_on\x18\x04 \x01(\x0c\x1a\x39\n\x04Node\x12\x31\n\x05stats\x18\x02 \x03(\x0b\x32\".talostack.talos.MountsReply.Mount\"\xbb\x02\n\rServicesReply\x12\x35\n\x08messages\x18\x01 \x03(\x0b\x32#.talostack.talos.ServicesReply.Node\x1a\x14\n\x05\x45vent\x12\x0b\n\x03msg\x18\x01 \x01(\x0c\x1a>\n\x06\x45vents\x12\x34\n\x06\x65vents\x18\x01 \x03(\x0b\x32$.talostack.talos.ServicesReply.Event\x1a[\n\x07Service\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05state\x18\x02 \x01(\t\x12\x35\n\x06\x65vents\x18\x03 \x01(\x0b\x32%.talostack.talos.ServicesReply.Events\x1a@\n\x04Node\x12\x38\n\x08services\x18\x02 \x03(\x0b\x32&.talostack.talos.ServicesReply.Service\">\n\x0fResourceRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\n\n\x02id\x18\x03 \x01(\t\"\xf5\x02\n\rResourceReply\x12\x39\n\x08resource\x18\x01 \x01(\x0b\x32\'.talostack.talos.ResourceReply.Resource\x1a\x1c\n\tTimestamp\x12\x0f\n\x07seconds\x18\x01 \x01(\x03\x1a\x62\n\x08Metadata\x12\n\n\x02id\x18\x03 \x01(\t\x12\x0f\n\x07version\x18\x04 \x01(\t\x12\x39\n\x07\x63reated\x18\x07 \x01(\x0b\x32(.talostack.talos.ResourceReply.Timestamp\x1a-\n\x04Spec\x12\x12\n\nproto_spec\x18\x01 \x01(\x0c\x12\x11\n\tyaml_spec\x18\x02 \x01(\x0c\x1ax\n\x08Resource\x12\x39\n\x08metadata\x18\x01 \x01(\x0b\x32\'.talostack.talos.ResourceReply.Metadata\x12\x31\n\x04spec\x18\x02 \x01(\x0b\x32#.talostack.talos.ResourceReply.Spec\",\n\x11MachineConfigSpec\x12\x17\n\x0fyaml_marshalled\x18\x01 \x01(\x0c\x62\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'talostack.clients.talos.messages_pb2', globals())
@@ -52,28 +52,40 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _ETCDSTATUSREPLY_STATUS._serialized_end=944
   _ETCDSTATUSREPLY_NODE._serialized_start=946
   _ETCDSTATUSREPLY_NODE._serialized_end=1016
-  _SERVICESREPLY._serialized_start=1019
-  _SERVICESREPLY._serialized_end=1334
-  _SERVICESREPLY_EVENT._serialized_start=1091
-  _SERVICESREPLY_EVENT._serialized_end=1111
-  _SERVICESREPLY_EVENTS._serialized_start=1113
-  _SERVICESREPLY_EVENTS._serialized_end=1175
-  _SERVICESREPLY_SERVICE._serialized_start=1177
-  _SERVICESREPLY_SERVICE._serialized_end=1268
-  _SERVICESREPLY_NODE._serialized_start=1270
-  _SERVICESREPLY_NODE._serialized_end=1334
-  _RESOURCEREQUEST._serialized_start=1336
-  _RESOURCEREQUEST._serialized_end=1398
-  _RESOURCEREPLY._serialized_start=1401
-  _RESOURCEREPLY._serialized_end=1774
-  _RESOURCEREPLY_TIMESTAMP._serialized_start=1477
-  _RESOURCEREPLY_TIMESTAMP._serialized_end=1505
-  _RESOURCEREPLY_METADATA._serialized_start=1507
-  _RESOURCEREPLY_METADATA._serialized_end=1605
-  _RESOURCEREPLY_SPEC._serialized_start=1607
-  _RESOURCEREPLY_SPEC._serialized_end=1652
-  _RESOURCEREPLY_RESOURCE._serialized_start=1654
-  _RESOURCEREPLY_RESOURCE._serialized_end=1774
-  _MACHINECONFIGSPEC._serialized_start=1776
-  _MACHINECONFIGSPEC._serialized_end=1820
+  _MEMORYREPLY._serialized_start=1019
+  _MEMORYREPLY._serialized_end=1171
+  _MEMORYREPLY_INFO._serialized_start=1087
+  _MEMORYREPLY_INFO._serialized_end=1111
+  _MEMORYREPLY_NODE._serialized_start=1113
+  _MEMORYREPLY_NODE._serialized_end=1171
+  _MOUNTSREPLY._serialized_start=1174
+  _MOUNTSREPLY._serialized_end=1361
+  _MOUNTSREPLY_MOUNT._serialized_start=1242
+  _MOUNTSREPLY_MOUNT._serialized_end=1302
+  _MOUNTSREPLY_NODE._serialized_start=1304
+  _MOUNTSREPLY_NODE._serialized_end=1361
+  _SERVICESREPLY._serialized_start=1364
+  _SERVICESREPLY._serialized_end=1679
+  _SERVICESREPLY_EVENT._serialized_start=1436
+  _SERVICESREPLY_EVENT._serialized_end=1456
+  _SERVICESREPLY_EVENTS._serialized_start=1458
+  _SERVICESREPLY_EVENTS._serialized_end=1520
+  _SERVICESREPLY_SERVICE._serialized_start=1522
+  _SERVICESREPLY_SERVICE._serialized_end=1613
+  _SERVICESREPLY_NODE._serialized_start=1615
+  _SERVICESREPLY_NODE._serialized_end=1679
+  _RESOURCEREQUEST._serialized_start=1681
+  _RESOURCEREQUEST._serialized_end=1743
+  _RESOURCEREPLY._serialized_start=1746
+  _RESOURCEREPLY._serialized_end=2119
+  _RESOURCEREPLY_TIMESTAMP._serialized_start=1822
+  _RESOURCEREPLY_TIMESTAMP._serialized_end=1850
+  _RESOURCEREPLY_METADATA._serialized_start=1852
+  _RESOURCEREPLY_METADATA._serialized_end=1950
+  _RESOURCEREPLY_SPEC._serialized_start=1952
+  _RESOURCEREPLY_SPEC._serialized_end=1997
+  _RESOURCEREPLY_RESOURCE._serialized_start=1999
+  _RESOURCEREPLY_RESOURCE._serialized_end=2119
+  _MACHINECONFIGSPEC._serialized_start=2121
+  _MACHINECONFIGSPEC._serialized_end=2165
 # @@protoc_insertion_point(module_scope)

@@ -95,6 +95,42 @@ class MembersRequest(_message.Message):
     query_local: bool
     def __init__(self, query_local: bool = ...) -> None: ...
 
+class MemoryReply(_message.Message):
+    __slots__ = ["messages"]
+    class Info(_message.Message):
+        __slots__ = ["memtotal"]
+        MEMTOTAL_FIELD_NUMBER: ClassVar[int]
+        memtotal: int
+        def __init__(self, memtotal: Optional[int] = ...) -> None: ...
+    class Node(_message.Message):
+        __slots__ = ["meminfo"]
+        MEMINFO_FIELD_NUMBER: ClassVar[int]
+        meminfo: MemoryReply.Info
+        def __init__(self, meminfo: Optional[Union[MemoryReply.Info, Mapping]] = ...) -> None: ...
+    MESSAGES_FIELD_NUMBER: ClassVar[int]
+    messages: _containers.RepeatedCompositeFieldContainer[MemoryReply.Node]
+    def __init__(self, messages: Optional[Iterable[Union[MemoryReply.Node, Mapping]]] = ...) -> None: ...
+
+class MountsReply(_message.Message):
+    __slots__ = ["messages"]
+    class Mount(_message.Message):
+        __slots__ = ["available", "mounted_on", "size"]
+        AVAILABLE_FIELD_NUMBER: ClassVar[int]
+        MOUNTED_ON_FIELD_NUMBER: ClassVar[int]
+        SIZE_FIELD_NUMBER: ClassVar[int]
+        available: int
+        mounted_on: bytes
+        size: int
+        def __init__(self, size: Optional[int] = ..., available: Optional[int] = ..., mounted_on: Optional[bytes] = ...) -> None: ...
+    class Node(_message.Message):
+        __slots__ = ["stats"]
+        STATS_FIELD_NUMBER: ClassVar[int]
+        stats: _containers.RepeatedCompositeFieldContainer[MountsReply.Mount]
+        def __init__(self, stats: Optional[Iterable[Union[MountsReply.Mount, Mapping]]] = ...) -> None: ...
+    MESSAGES_FIELD_NUMBER: ClassVar[int]
+    messages: _containers.RepeatedCompositeFieldContainer[MountsReply.Node]
+    def __init__(self, messages: Optional[Iterable[Union[MountsReply.Node, Mapping]]] = ...) -> None: ...
+
 class ReadRequest(_message.Message):
     __slots__ = ["path"]
     PATH_FIELD_NUMBER: ClassVar[int]

@@ -129,6 +129,21 @@ def _etcd_status(replies: list[bytes]) -> EtcdStatus:
     return EtcdStatus(member, leader, status.is_learner, errors, status.db_size, status.db_size_in_use)
 
 
+def _memory(replies: list[bytes]) -> int:
+    [node] = pb.MemoryReply.FromString(b"".join(replies)).messages
+    return node.meminfo.memtotal * 1024
+
+
+def _etcd_disk(replies: list[bytes]) -> tuple[int, int]:
+    """Returns the free bytes and the size of the file system that has etcd's data."""
+    [node] = pb.MountsReply.FromString(b"".join(replies)).messages
+    mounts = {_text(each.mounted_on): each for each in node.stats}
+    for path in ("/var/lib/etcd", "/var/lib", "/var"):
+        if path in mounts:
+            return mounts[path].available, mounts[path].size
+    raise ValueError("/var is not mounted")
+
+
 def _services(replies: list[bytes]) -> dict[str, Service]:
     listed = (each for node in pb.ServicesReply.FromString(b"".join(replies)).messages for each in node.services)
     return {each.id: Service(each.state, _last_event(each.events)) for each in listed}
@@ -173,6 +188,8 @@ def _secure_boot(replies: list[bytes]) -> bool:
 VERSION = Query(_MACHINE + "Version", b"", _version)
 BOOT_ID = _file("/proc/sys/kernel/random/boot_id")
 COMMAND_LINE = _file("/proc/cmdline")
+ETCD_DISK = Query(_MACHINE + "Mounts", b"", _etcd_disk)
+MEMORY = Query(_MACHINE + "Memory", b"", _memory)
 KUBECONFIG = Query(_MACHINE + "Kubeconfig", b"", _kubeconfig)
 # This is the node's own list. Talos returns it only while that member has a leader.
 ETCD_MEMBERS = Query(_MACHINE + "EtcdMemberList", pb.MembersRequest(query_local=True).SerializeToString(), _members)
