@@ -1,6 +1,7 @@
 """What `watch`, `status` and `check` show while a round is stuck. The tests share one cluster, and one watch."""
 
 import subprocess
+import time
 
 import pytest
 
@@ -123,17 +124,18 @@ def test_a_node_that_the_round_reboots_is_no_problem(lab, folder, watch):
 
 
 @continues(test_a_node_that_the_round_reboots_is_no_problem)
-def test_the_monitor_follows_new_cas_before_their_rotation_ends(lab, folder, watch):
+def test_the_monitor_and_the_backups_follow_new_cas_before_their_rotation_ends(lab, folder, watch):
     for name in ("go", "asked"):
         (folder.path / name).unlink()
     with folder.editing() as spec:
         spec["certificates"] = {"talosCaGeneration": 2, "kubernetesCaGeneration": 2}
     watch.until((folder.path / "asked").exists, 1200)
-    since = len(watch.said())
+    since, stuck = len(watch.said()), time.time()
     lab.fault(NEW, "power-off")
     await_problems(watch, ("node-down", NEW))
     lab.fault(NEW, "power-on")
     await_problems(watch)
+    watch.until(lambda: watch.value("last_backup_timestamp_seconds") > stuck)
     (folder.path / "go").touch()
     assert "round: success" in watch.wait_for(" round: ", 1200, since)
 

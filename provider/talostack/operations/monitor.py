@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 from talostack.backup.commands.backup import ScheduleStatus
@@ -52,6 +52,8 @@ class Monitor:
     latest: Look | None = None
     project: Project | None = None
     """The last one that could be opened. Use it through `reopened`."""
+    on_state: Callable[[Project, Deployed], None] = lambda *_: None
+    """Gets each whole state that the monitor reads."""
     _watched: Watched | None = None
     _update: Report | None = None
     _failures: dict[str, str] = field(default_factory=dict)
@@ -106,6 +108,10 @@ class Monitor:
             if self.latest is after:
                 self._changed.wait(seconds)
 
+    def wait_for_first(self, seconds: float) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self.latest or self._failures, seconds)
+
     def look(self) -> None:
         if not (watched := self._watched):
             return
@@ -136,6 +142,9 @@ class Monitor:
                 self._watched = Watched.of(project, deployed)
         if not self.latest or self.latest.seen.is_blind:
             self._wants_look.set()
+        if deployed.is_complete:
+            with contextlib.suppress(TalostackError):  # A round reports a mistake in the files.
+                self.on_state(project, deployed)
 
     def _backups(self, watched: Watched) -> Backups | None:
         status = self.backups

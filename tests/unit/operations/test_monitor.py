@@ -27,7 +27,7 @@ from talostack.project.state import Resource, Snapshot
 from talostack.project.watched import Watched
 from talostack.spec.children import Child, Verb
 from talostack.spec.tokens import CLUSTER_TYPE
-from unit.declarations import SMALLEST, WITH_WORKER, WORKER
+from unit.declarations import SMALLEST, WITH_WORKER, WORKER, merged
 from unit.observations import DEAD, node, observation
 from unit.sessions import session_settings
 
@@ -105,12 +105,13 @@ def test_it_uses_the_old_and_the_new_addresses_until_the_update_has_ended(site):
 
 
 def test_it_follows_another_runners_update_and_survives_a_state_without_outputs(site):
-    site.state = site.deployed(is_complete=False)
+    site.state, passed_on = site.deployed(is_complete=False), []
+    site.monitor.on_state = lambda _, deployed: passed_on.append(deployed)
     site.monitor.read_state()
     assert site.endpoints() == ["old"]
     site.state = site.deployed("new")
     site.monitor.read_state()
-    assert site.endpoints() == ["new"]
+    assert (site.endpoints(), passed_on) == (["new"], [site.state])
 
 
 def test_a_slow_read_of_the_state_does_not_undo_a_round_that_ended_meanwhile(site, monkeypatch):
@@ -151,6 +152,26 @@ def test_a_deployed_pause_counts_until_an_update_has_lifted_it(site):
     assert Watched.of(
         site.project, site.deployed(declared=DECLARED | {"rollout": {"paused": True}})
     ).spec.rollout.paused
+
+
+def test_repair_and_upkeep_stop_as_soon_as_the_files_no_longer_allow_them(site):
+    def allowed(text):
+        site.file.write_text(text)
+        spec = watched.spec
+        return bool(spec.repair), spec.workers["general"].repair.rebuild, spec.etcd.defragment, spec.etcd.raise_quota
+
+    declared = merged(DECLARED, {"repair": {}, "workers": {"general": {"repair": {"rebuild": True}}}})
+    site.file.write_text(whole := yaml.safe_dump(declared))
+    watched = Watched.of(replace(site.project, files=Files.read(site.file)), site.deployed(declared=declared))
+    assert allowed(whole) == allowed(whole + "windos: 1") == allowed("rollout: {") == (True, True, True, True)
+    assert allowed(whole.replace("rebuild: true", "rebuild: false")) == (True, False, True, True)
+    assert allowed(yaml.safe_dump(DECLARED | {"etcd": {"raiseQuota": False}})) == (False, False, True, False)
+
+    site.file.with_name("secrets.yaml").write_text(
+        "{repair: {after: 5m}, workers: {general: {repair: {rebuild: true}}}}"
+    )
+    watched = replace(watched, project=replace(site.project, files=Files.read(site.file)))
+    assert allowed(yaml.safe_dump(DECLARED))[:2] == (True, True)
 
 
 @pytest.mark.parametrize(
