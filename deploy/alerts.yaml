@@ -84,6 +84,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The repair of nodes has stopped on {{ $labels.cluster }}. `talostack status` tells why."
+      - alert: TalostackCanaryFailed
+        expr: max by (cluster, subject) (talostack_problem{kind="canary-failed"})
+        labels: {severity: warning}
+        annotations:
+          summary: "The canary {{ $labels.subject }} failed its soak, so the roll has stopped. `talostack status` tells why."
       - alert: TalostackTaskFails
         expr: max by (cluster, subject) (talostack_problem{kind="task-failed"})
         for: 5m

@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property, reduce
 from typing import Any, ClassVar
@@ -18,7 +18,7 @@ from talostack.machineconfig import diff, labels, placeholders
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.network import ClusterNetwork
 from talostack.nodes import pacing, reporting, tasks
-from talostack.plan import disks, full_etcd, holds, rebuilds, role_bindings, rotation, surge
+from talostack.plan import canaries, disks, full_etcd, holds, rebuilds, role_bindings, rotation, surge
 from talostack.plan.first_contact import expected_machine
 from talostack.plan.node_plan import DesiredNode, NodePlan
 from talostack.plan.node_work import Software
@@ -214,7 +214,13 @@ class ResolvedCluster(ABC):
 
     @property
     def _batch_size(self) -> int:
-        return batch_size(self.spec.rollout.max_unavailable, len(self.nodes.workers))
+        sharing = [name for name in self.nodes.workers if self.nodes[name].pool_name not in self._pool_limits]
+        return batch_size(self.spec.rollout.max_unavailable, len(sharing))
+
+    @cached_property
+    def _pool_limits(self) -> dict[str, int]:
+        limits = {name: self.spec.rollout_of(pool).max_unavailable for name, pool in self.spec.workers.items()}
+        return {name: limit for name, limit in limits.items() if limit}
 
     @cached_property
     def desired(self) -> DesiredCluster:
@@ -223,7 +229,9 @@ class ResolvedCluster(ABC):
         kinds = (*self.cas.unfinished, *self.keys.unfinished)
         due = rotation.Rotation(kinds, restarts_pods=spec.certificates.restart_pods)
         mode, grants = spec.rollout.apply_mode, self._grants
-        return DesiredCluster(nodes, spec.kubernetes.version, mode, self._batch_size, held, due, grants, self._repair)
+        found = DesiredCluster(nodes, spec.kubernetes.version, mode, self._batch_size, held, due, grants, self._repair)
+        rules = canaries.rules_of(spec, list(self.nodes.values()))
+        return replace(found, pool_limits=self._pool_limits, canary_rules=rules)
 
     @property
     def _repair(self) -> rebuilds.Policy:
@@ -272,6 +280,7 @@ class ResolvedCluster(ABC):
             deadlines=tasks.Deadlines(**{name: fields.seconds(text) for name, text in spec.timeouts}),
             has_cni=all(config.has_cni(spec.kubernetes.cni) for config in self.trial_configs.values()),
             max_unavailable=self._batch_size,
+            pool_limits=self._pool_limits,
             force_drain=spec.rollout.force_drain,
             allow_loss=spec.rollout.allow_loss,
             kept_storage_classes=spec.rollout.kept_storage_classes,

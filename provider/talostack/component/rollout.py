@@ -21,15 +21,17 @@ from talostack.backup.steps import recovery
 from talostack.backup.steps.restore import PrepareTask
 from talostack.certificates.rules import renewal
 from talostack.component import protection, repairs, surge
+from talostack.component.canaries import CanarySteps
 from talostack.component.prepare import Run
 from talostack.component.resolved import may_change
 from talostack.errors import TalostackError
-from talostack.nodes import manifests, pacing, tasks
+from talostack.nodes import canary, manifests, pacing, tasks
 from talostack.nodes.session import Session
-from talostack.plan import disks, losses, rebuilds, wording
+from talostack.plan import canaries, disks, losses, rebuilds, wording
 from talostack.plan.node_plan import NodePlan
-from talostack.plan.planner import Waves, decide
+from talostack.plan.planner import decide
 from talostack.plan.version_plan import UpgradeStep
+from talostack.plan.waves import Waves
 from talostack.resources.one_off import OneOffSteps
 from talostack.resources.values import created, known, status_line
 from talostack.sources.interface import Guards, Server
@@ -42,6 +44,8 @@ class Rollout:
         cluster, live, plan = run.cluster, run.live, run.work
         self.servers: dict[str, Server] = {}
         self.converged: set[str] = set()
+        self.failures: list[str] = []
+        """Of canaries. They end the run with an error, once it has done what a hold allows."""
         self.credentials: tasks.Credentials | None = None
         self._run, self._cluster, self._live, self._plan = run, cluster, live, plan
         self._nodes, self._kubernetes = plan.nodes, plan.versions.running
@@ -55,6 +59,7 @@ class Rollout:
         self._backups = RolloutBackups(
             cluster.component, steps, cluster.declaration, contents, self._access, downgrades
         )
+        self._canaries = CanarySteps(cluster, steps, self._access)
         tied = {name for name, node in live.nodes.items() if node.ours and node.provider_id} if live else ()
         self._guards = Guards(self._reach, self._declare_claim, tied)
         # A protection that exists is declared last. If a --target left it out earlier, the engine would also leave out
@@ -102,7 +107,9 @@ class Rollout:
             reused = list(filter(None, map(self._cluster.addresses.get, joining)))
             # A repair has a step of its own in place of the `delete`, which keeps the Node.
             provisioned = [*provisioned, *(node.name for node in nodes if node.repair)]
-            run = replace(self._state, expected=expected, provisioned=provisioned, reused=reused)
+            own, declared = self._cluster.desired.pool_limits, self._cluster.nodes
+            pools = {name: declared[name].pool_name for name in expected if declared[name].pool_name in own}
+            run = replace(self._state, expected=expected, provisioned=provisioned, reused=reused, pools=pools)
             settings = replace(self._access.settings, run=replace(run, was_unreachable=self._live is None))
             self._launcher.install(replace(self._access, settings=settings), is_recovery=bool(self._recovery))
 
@@ -122,17 +129,19 @@ class Rollout:
         await self._bind_roles()
         for wave in plan.non_disruptive:
             await self._declare_nodes((wave,))
+        held = self._run.held
+        if plan.canaries.resumed:
+            await self._stop_at(await self._canaries.soak(plan.canaries.resumed))
         if self._upgraded or plan.versions.before:
             await self._back_up(schedule.UPGRADE)
         await self._upgrade(Child.PREPARE, plan.versions.before, plan.pulls)
         for wave in plan.disruptive:
-            await self._pace(wave)
-            await self._back_up(schedule.removal(schedule.rebuilt_control_planes(plan, wave)))
-            await self._declare_nodes((wave,))
-            self._backups.outdate()
+            await self._disrupt(wave)
         if plan.versions.after:
             await self._back_up(schedule.UPGRADE)
         await self._upgrade(Child.KUBERNETES, plan.versions.after, {}, syncs_manifests=plan.manifests.proceeds)
+        if plan.canaries.forgets and self._run.held == held:
+            await self._canaries.forget(plan.canaries.forgets)
         if plan.manifests.proceeds and (plan.grants.grant or plan.grants.waiting):
             # A manifest may have brought a role or a namespace that was missing.
             await self._run_bind_roles()
@@ -148,6 +157,17 @@ class Rollout:
             await protection.declare_flag(cluster, self._protected)
         if cluster.owns_control_plane:
             await self._issue_credentials()
+
+    async def _disrupt(self, wave: tuple[str, ...]) -> None:
+        await self._pace(wave)
+        await self._back_up(schedule.removal(schedule.rebuilt_control_planes(self._plan, wave)))
+        soaks = () if self._run.held else canaries.in_step(self._plan.canaries.soaks, None)
+        if soak := next((each for each in soaks if each.node in wave), None):
+            await self._canaries.choose(soak)
+        await self._declare_nodes((wave,))
+        self._backups.outdate()
+        if soak:
+            await self._stop_at(await self._canaries.soak(soak))
 
     async def _bind_roles(self) -> None:
         cluster, desired = self._cluster, self._cluster.desired.grants
@@ -337,8 +357,9 @@ class Rollout:
         if self._access and targets is not None:
             software = {name: desired[name].software for name in names}
             pins = {name: config.pinned_images for name in names if (config := desired[name].config)}
+            soaks = [soak for step in upgrades for soak in canaries.in_step(self._plan.canaries.soaks, step)]
             task = tasks.UpgradeTask(
-                self._access, self._cluster.pacing, targets, software, list(upgrades), pulls, due, pins
+                self._access, self._cluster.pacing, targets, software, list(upgrades), pulls, due, pins, soaks
             )
         parts = [
             "pull the installers" if pulls else "",
@@ -356,7 +377,7 @@ class Rollout:
         elif self._live and f"[{self._live.revision}]" in (await step.environment.future() or {}).get("PLAN", ""):
             progress = codec.decode(tasks.Progress, await step.stdout.future() or "")
             self._kubernetes = progress.kubernetes or self._kubernetes
-            self._hold(progress.held)
+            await self._stop_at(progress)
 
     async def _pace(self, wave: Sequence[str]) -> None:
         """Reads the brake and the windows before a disruptive wave. With the user's checks, a step does it all."""
@@ -367,18 +388,23 @@ class Rollout:
             task = tasks.ChecksTask(self._access, rules, list(wave)) if self._access else None
             step = await self._one_off.run(Verb.RUN_CHECKS, task, f"before {', '.join(wave)}")
             if not pulumi.runtime.is_dry_run():
-                self._hold(codec.decode(tasks.Progress, await step.stdout.future() or "").held)
+                await self._stop_at(codec.decode(tasks.Progress, await step.stdout.future() or ""))
         elif not pulumi.runtime.is_dry_run():
             try:
                 await asyncio.to_thread(pacing.before_disrupting, self._session, rules, wave)
             except pacing.Held as reason:
-                self._hold(str(reason))
+                await self._stop_at(tasks.Progress(held=str(reason)))
 
-    def _hold(self, reason: str | None) -> None:
-        """Limits the nodes that are still to come to the work that a hold allows."""
-        if reason:
-            self._run.held, self._nodes = reason, decide(self._cluster.desired, self._live, reason).nodes
-            pulumi.log.warn(f"No further node is started, as {reason}.", self._cluster.component)
+    async def _stop_at(self, progress: tasks.Progress) -> None:
+        """If a step was held, limits the nodes that are still to come to the work that a hold allows."""
+        if not (reason := progress.held):
+            return
+        desired, live = self._cluster.desired, self._live
+        if live and desired.canary_rules:
+            live = replace(live, canaries=await asyncio.to_thread(canary.read, self._session))
+        self._run.held, self._nodes = reason, decide(desired, live, reason).nodes
+        self.failures += [progress.failure] if progress.failure else []
+        pulumi.log.warn(f"No further node is started, as {reason}.", self._cluster.component)
 
     def _targets(self, names: Sequence[str]) -> list[tasks.Target] | None:
         targets = [target for name in names if (target := self._cluster.target(name))]

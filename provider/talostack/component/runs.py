@@ -84,7 +84,7 @@ async def update(run: Run) -> Outputs:
     await run.guard.before_work(has_work=(live is not None and run.plan.has_work) or run.rescue.proceeds)
     await _rotate(run)
     await (rollout := Rollout(run)).declare()
-    undone = await outcome.check_result(run, rollout)
+    undone = [*rollout.failures, *await outcome.check_result(run, rollout)]
     if (run.lacks_floating_ip or run.rescue.proceeds) and pulumi.runtime.is_dry_run():
         # `talostack converge` runs the update only if the preview has a change.
         undone = ["bring the cluster back"]

@@ -50,7 +50,8 @@ def _leave_with_pool(session: Session, target: Target, server: str) -> None:
     """Removes a node of a WorkerPool that is being destroyed. All leave at once, as fast as their budgets allow."""
     if os.environ.get(_SKIP_DRAIN):
         return
-    limits, run = replace(session.limits, max_unavailable=sys.maxsize), RunState(session.run.leaving, destroying=True)
+    limits = replace(session.limits, max_unavailable=sys.maxsize, pool_limits={})
+    run = RunState(session.run.leaving, destroying=True)
     settings = SessionSettings(session.endpoints, limits, run)
     session = Session(replace(session.access, settings=settings), session.log)
     try:

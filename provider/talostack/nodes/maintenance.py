@@ -68,7 +68,7 @@ def _claim(session: Session, target: Target) -> None:
         return
 
     def objection() -> str | None:
-        return safety.why_not_cordon(node, session.staying_nodes(), limits.max_unavailable, limits.has_cni)
+        return safety.why_not_cordon(node, session.staying_nodes(), limits.workers, limits.has_cni)
 
     if not node.maintenance and (reason := objection()):
         raise NotYet(reason, UNSAFE)

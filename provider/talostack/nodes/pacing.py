@@ -10,12 +10,13 @@ from datetime import UTC, datetime
 from talostack.clients.parallel import in_parallel
 from talostack.clients.secret_files import path_of, rereadable, secret_descriptor
 from talostack.machineconfig import credentials
+from talostack.machineconfig.labels import POOL
 from talostack.machineconfig.redact import scrub
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import ChecksTask, Pacing, Progress, Target
 from talostack.nodes.waiting import NotYet
-from talostack.plan import holds
-from talostack.plan.planner import in_turn
+from talostack.plan import canaries, holds
+from talostack.plan.waves import in_turn
 
 
 class Held(Exception):
@@ -26,11 +27,14 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
-def waves(session: Session, targets: Sequence[Target]) -> list[list[Target]]:
-    """Splits the nodes into batches. A dead worker counts against rollout.maxUnavailable."""
-    by_name, nodes = {target.name: target for target in targets}, session.retry("the Nodes", session.staying_nodes)
-    dead = sum(node.ready is None and not node.control_plane for node in nodes)
-    names = in_turn([(t.name, t.control_plane) for t in targets], max(1, session.limits.max_unavailable - dead))
+def waves(session: Session, targets: Sequence[Target], soaks: Sequence[canaries.Soak] = ()) -> list[list[Target]]:
+    """Splits the nodes into batches. A dead worker counts against maxUnavailable."""
+    by_name = {target.name: target for target in targets}
+    nodes = {node.name: node for node in session.retry("the Nodes", session.staying_nodes)}
+    dead = (node.labels.get(POOL, "") for node in nodes.values() if node.ready is None and not node.control_plane)
+    turns = [canaries.turn(target.name, target.control_plane, nodes) for target in targets]
+    first = next((soak.node for soak in soaks if soak.goes_first), "")
+    names = in_turn(turns, session.limits.workers.beside(dead), [soak.node for soak in soaks], first)
     return [[by_name[name] for name in wave] for wave in names]
 
 
@@ -46,7 +50,7 @@ def before_disrupting(session: Session, pacing: Pacing, names: Sequence[str]) ->
     _raise_if_held(session, pacing)
     for index, command in enumerate(pacing.checks):
         what = f"rollout.checks[{index}] to pass before {', '.join(names)}"
-        session.until(what, lambda: _run(session, command, names), session.deadlines.check)  # noqa: B023
+        session.until(what, lambda: run_check(session, command, names), session.deadlines.check)  # noqa: B023
     if pacing.checks:
         _raise_if_held(session, pacing)
 
@@ -67,7 +71,8 @@ def _raise_if_held(session: Session, pacing: Pacing) -> None:
         raise Held(reason)
 
 
-def _run(session: Session, command: str, names: Sequence[str]) -> None:
+def run_check(session: Session, command: str, names: Sequence[str]) -> None:
+    """Runs one of the user's checks once, and raises NotYet if it fails."""
     kubeconfig = credentials.kubeconfig(session.access.cluster, *session.kubernetes_login, session.kubernetes.url)
     with rereadable(kubeconfig) as (kube, for_kube), rereadable(session.talos.talosconfig) as (talos, for_talos):
         given = {"KUBECONFIG": kube, "TALOSCONFIG": talos, "TALOSTACK_NODE": " ".join(names)}

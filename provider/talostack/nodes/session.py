@@ -15,6 +15,7 @@ from talostack.clients.talos.api import Talos
 from talostack.clients.talos.talosctl import Talosctl, TalosError
 from talostack.errors import TalostackError
 from talostack.machineconfig import credentials, trust
+from talostack.machineconfig.labels import POOL
 from talostack.nodes import lease, waiting
 from talostack.nodes.tasks import Access
 from talostack.plan import observed, serial
@@ -101,7 +102,10 @@ class Session:
 
     def staying_nodes(self) -> list[KubeNode]:
         """Returns the nodes that are not leaving. One that is being rebuilt has no Node, and counts as unavailable."""
-        absent = {name: KubeNode(name, None, role, ready=None) for name, role in self.run.expected.items()}
+        absent = {
+            name: KubeNode(name, None, role, ready=None, labels={POOL: self.run.pools.get(name, "")})
+            for name, role in self.run.expected.items()
+        }
         ours = {name: node for name, node in self.kubernetes.nodes().items() if node.ours}
         return [node for name, node in (absent | ours).items() if name not in self.run.leaving]
 

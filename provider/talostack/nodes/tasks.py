@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from talostack import codec
+from talostack.plan.canaries import Soak
 from talostack.plan.disks import Ephemeral
 from talostack.plan.first_contact import Expected
 from talostack.plan.node_work import Software
@@ -14,6 +15,7 @@ from talostack.plan.role_bindings import Grant
 from talostack.plan.rotation import CaHistory
 from talostack.plan.stored import MachineSpec
 from talostack.plan.version_plan import UpgradeStep
+from talostack.plan.waves import MaxUnavailable
 from talostack.spec.bundle import KeyPair
 from talostack.spec.pools import traits_of
 from talostack.spec.sources.traits import SourceTraits
@@ -74,6 +76,12 @@ class Limits:
     force_drain: bool = False
     allow_loss: list[str] = field(default_factory=list)
     kept_storage_classes: list[str] = field(default_factory=list)
+    pool_limits: dict[str, int] = field(default_factory=dict, metadata=codec.OMIT_EMPTY)
+    """The pools that have their own `max_unavailable`."""
+
+    @property
+    def workers(self) -> MaxUnavailable:
+        return MaxUnavailable(self.max_unavailable, self.pool_limits)
 
 
 @dataclass(frozen=True)
@@ -91,6 +99,8 @@ class RunState:
     was_unreachable: bool = field(default=False, metadata=codec.key("cluster_was_silent"))
     """Whether the plan was made without an observation of the cluster. Such a plan removes no node."""
     destroying: bool = False
+    pools: dict[str, str] = field(default_factory=dict, metadata=codec.OMIT_EMPTY)
+    """The pool of each expected node, if that pool has its own limit."""
 
 
 @dataclass(frozen=True)
@@ -269,6 +279,7 @@ class UpgradeTask:
     """The digests of the manifests whose objects are updated after the upgrade steps."""
     pins: dict[str, dict[str, str]] = field(default_factory=dict)
     """Each node's Kubernetes images that have a digest, by part."""
+    soaks: list[Soak] = field(default_factory=list, metadata=codec.OMIT_EMPTY)
 
 
 @dataclass(frozen=True, repr=False)
@@ -342,6 +353,12 @@ class ChecksTask(OneOffTask):
 
 
 @dataclass(frozen=True, repr=False)
+class CanaryTask(OneOffTask):
+    soak: Soak | None = None
+    target: Target | None = None
+
+
+@dataclass(frozen=True, repr=False)
 class GrantsTask(OneOffTask):
     grants: list[Grant]
     """All that are declared."""
@@ -370,6 +387,8 @@ class Progress:
     """The version that it moved the control plane to."""
     held: str | None = None
     """Why it stopped early."""
+    failure: str = field(default="", metadata=codec.OMIT_EMPTY)
+    """The error of a canary that failed."""
 
 
 @dataclass(frozen=True, repr=False)

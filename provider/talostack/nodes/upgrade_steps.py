@@ -1,19 +1,20 @@
 """The step that takes the whole cluster through intermediate Talos versions, and upgrades Kubernetes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from talostack.clients.parallel import in_parallel
 from talostack.clients.talos.talosctl import Talosctl, TalosError
 from talostack.errors import TalostackError
 from talostack.machineconfig.config import CONTROL_PLANE_COMPONENTS
-from talostack.nodes import health, image_age, kubelets, maintenance, manifests, pacing, restart
+from talostack.nodes import canary, health, image_age, kubelets, maintenance, manifests, pacing, restart
 from talostack.nodes.configure import read_machine
 from talostack.nodes.installing import pull_if_reachable
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import Progress, Target, UpgradeTask
 from talostack.nodes.waiting import NotYet
-from talostack.plan import safety
+from talostack.plan import canaries, safety
+from talostack.plan.canaries import Soak
 from talostack.plan.node_work import Software
 from talostack.plan.observed import Machine
 from talostack.spec import versions
@@ -33,19 +34,20 @@ def upgrade_cluster(session: Session, task: UpgradeTask) -> Progress:
         if task.steps:
             maintenance.uncordon_leftovers(session, [target.name for target in task.targets])
         for step in task.steps:
+            soaks = canaries.in_step(task.soaks, step)
             if step.kubernetes:
                 kubelets.pull_everywhere(session, task.targets, step.kubernetes, task.pins)
                 _move_control_plane(session, task, step.kubernetes)
                 progress = Progress(kubernetes=step.kubernetes)
-                _move_kubelets(session, task, step.kubernetes)
+                _move_kubelets(session, task, step.kubernetes, soaks)
             else:
-                _move_talos(session, task, step.talos)
+                _move_talos(session, task, step.talos, soaks)
         if task.manifests:
             control_planes = [target for target in task.targets if target.control_plane]
             pacing.before_disrupting(session, task.pacing, [target.name for target in control_planes])
             manifests.sync(session, control_planes, task.manifests)
     except pacing.Held as reason:
-        progress = replace(progress, held=str(reason))
+        progress = canary.stopped(reason, progress)
     session.close()
     return progress
 
@@ -71,12 +73,13 @@ def _machine(session: Session, target: Target) -> Machine:
     return read_machine(session, target)
 
 
-def _move_talos(session: Session, task: UpgradeTask, versions: Mapping[str, str]) -> None:
+def _move_talos(session: Session, task: UpgradeTask, versions: Mapping[str, str], soaks: Sequence[Soak]) -> None:
     def upgrade(target: Target) -> None:
         if _machine(session, target).version != versions[target.name]:
             restart.upgrade(session, target, _software_at(task, target.name, versions[target.name]))
 
-    pacing.disrupt_in_turn(session, task.pacing, [each for each in task.targets if each.name in versions], upgrade)
+    due = [each for each in task.targets if each.name in versions]
+    canary.disrupt_in_turn(session, task.pacing, due, upgrade, soaks)
 
 
 def _move_control_plane(session: Session, task: UpgradeTask, desired: str) -> None:
@@ -122,7 +125,7 @@ def _move_control_plane(session: Session, task: UpgradeTask, desired: str) -> No
     in_parallel(lambda target: health.wait_until_serving(session, target), targets)
 
 
-def _move_kubelets(session: Session, task: UpgradeTask, desired: str) -> None:
+def _move_kubelets(session: Session, task: UpgradeTask, desired: str, soaks: Sequence[Soak]) -> None:
     """Upgrades the kubelets in turn. upgrade-k8s could, but it ignores holds, and fails on one dead worker."""
     nodes = session.retry("the Kubernetes API", session.kubernetes.nodes)
     seen = session.talos.machines([target.address for target in task.targets])
@@ -131,5 +134,8 @@ def _move_kubelets(session: Session, task: UpgradeTask, desired: str) -> None:
         declared = target.address in seen and seen[target.address].config.kubelet_version
         return target.name in nodes and {nodes[target.name].kubelet, declared} != {desired}
 
-    due = list(filter(behind, task.targets))
-    pacing.disrupt_in_turn(session, task.pacing, due, lambda target: kubelets.move(session, target, desired, task.pins))
+    def move(target: Target) -> None:
+        kubelets.move(session, target, desired, task.pins)
+
+    due = [each for each in task.targets if behind(each) or any(soak.node == each.name for soak in soaks)]
+    canary.disrupt_in_turn(session, task.pacing, due, move, soaks)

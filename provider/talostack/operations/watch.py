@@ -7,12 +7,12 @@ import contextlib
 import random
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
 from talostack.backup.commands.backup import Schedule
 from talostack.errors import BadInput, Locked, TalostackError
-from talostack.nodes import planned_files
+from talostack.nodes import giving_way, planned_files
 from talostack.nodes.planned_files import Digests
 from talostack.operations import projects
 from talostack.operations.converge import Outcome, converge
@@ -27,6 +27,8 @@ LONGEST_PAUSE = 3600
 QUIET = 10
 # The most seconds for which the first round waits for the first look, which may make a task due.
 _FIRST_LOOK = 30
+# Seconds between two checks whether a soak has to give way.
+_SOAK_PERIOD = 10
 
 
 def pause(interval: float, failures: int) -> float:
@@ -70,6 +72,9 @@ def watch(
         elif result := rounds.run():
             # Files that have changed meanwhile may fix the failure, so they end the back-off.
             seconds = timetable.record(failed=result == "failure" and not planned_files.changed(rounds.known))
+            if rounds.is_soaking:
+                timetable.ask()
+                seconds = max(0, timetable.next_round - time.monotonic())
             count = len(metrics.findings())
             left_over = f"; the monitor sees {count} problem{'s' if count > 1 else ''}" if count else ""
             options.log(f"round: {result}; the next is in {seconds:.0f} s{left_over}")
@@ -112,6 +117,8 @@ class Rounds:
     dry_run: bool = field(kw_only=True)
     backup: bool = field(kw_only=True)
     known: Digests = field(default_factory=dict)
+    is_soaking: bool = False
+    """Whether the last round cut a canary's soak short, which the next goes on with."""
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[Project]:
@@ -135,14 +142,15 @@ class Rounds:
 
     def run(self) -> str | None:
         """Runs a round, and returns its result. None if it did not start, as the files are changing again."""
-        metrics, outcome = self.metrics, None
+        metrics, outcome, self.is_soaking = self.metrics, None, False
         self.known = settled(self.options, self.known)
         try:
             with self.opened() as project:
                 if project.digests != self.known:
                     return None
-                with metrics.tasks.beside_round():
-                    outcome = self._converge(project)
+                with metrics.tasks.beside_round(), giving_way.when(self._has_other_work, _SOAK_PERIOD) as soaks:
+                    outcome = self._converge(project, soaks.variables)
+                self.is_soaking = soaks.gave_way
             errors = outcome.errors
         except (TalostackError, OSError) as error:
             errors = [error if isinstance(error, TalostackError) else TalostackError(str(error))]
@@ -151,14 +159,18 @@ class Rounds:
         metrics.record_round(result, outcome)
         return result
 
-    def _converge(self, project: Project) -> Outcome:
+    def _has_other_work(self) -> bool:
+        return bool(self.metrics.tasks.is_any_due() or planned_files.changed(self.known))
+
+    def _converge(self, project: Project, variables: dict[str, str]) -> Outcome:
         metrics = self.metrics
         metrics.round_began = time.time()
         metrics.monitor.follow(project)
         if not metrics.certificates:
             metrics.record_certificates(project.find())
         self.schedule.follow(project)
-        outcome = converge(project, self.reporter, dry_run=self.dry_run, backup=self.backup, may_create=False)
+        updated = replace(project, engine=project.engine.with_variables(variables))
+        outcome = converge(updated, self.reporter, dry_run=self.dry_run, backup=self.backup, may_create=False)
         metrics.monitor.follow(project, outcome.deployed)
         self.schedule.follow(project, outcome.deployed)
         return outcome

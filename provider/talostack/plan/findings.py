@@ -4,7 +4,8 @@ import enum
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from talostack.plan import etcd, safety
+from talostack import codec
+from talostack.plan import canary_record, canary_wording, etcd, safety
 from talostack.plan.etcd import EtcdMember
 from talostack.plan.observation import Backups, Observation, ObservedNode
 from talostack.spec.limits import GIB
@@ -26,6 +27,7 @@ class Kind(enum.StrEnum):
     BACKUP_STALE = "backup-stale"
     REPAIR_FAILED = "repair-failed"
     REPAIR_STOPPED = "repair-stopped"
+    CANARY_FAILED = "canary-failed"
     TASK_FAILED = "task-failed"
 
 
@@ -44,7 +46,8 @@ class Finding:
 
 def of(seen: Observation) -> list[Finding]:
     nodes = filter(None, (_of_node(seen, node) for node in seen.nodes.values()))
-    return [*_of_contact(seen), *_of_quorum(seen), *_of_space(seen), *nodes, *_of_backups(seen.backup)]
+    cluster = [*_of_contact(seen), *_of_quorum(seen), *_of_space(seen)]
+    return [*cluster, *nodes, *_of_canaries(seen), *_of_backups(seen.backup)]
 
 
 def state_of(seen: Observation, node: ObservedNode) -> str:
@@ -121,6 +124,14 @@ def _nearly_full(member: EtcdMember, quota: int) -> Finding:
     share = f"{member.size / quota:.0%} of its quota of {quota / GIB:.1f} GiB"
     message = f"etcd on {member.name} takes {share}, and {member.in_use / member.size:.0%} of that is in use."
     return Finding(Kind.ETCD_NEARLY_FULL, member.name, f"{message} At 100% Kubernetes takes no writes.")
+
+
+def _of_canaries(seen: Observation) -> list[Finding]:
+    try:
+        failed = [each for each in canary_record.pending_anywhere(seen.annotations) if each.failure]
+    except codec.BadRecord as error:
+        return [Finding(Kind.CANARY_FAILED, "", str(error))]
+    return [Finding(Kind.CANARY_FAILED, each.node, canary_wording.of_failure(each)) for each in failed]
 
 
 def _of_backups(backups: Backups | None) -> Iterator[Finding]:

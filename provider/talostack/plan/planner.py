@@ -4,7 +4,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from talostack.machineconfig import volume_keys
-from talostack.plan import compatibility, key_rotation, rebuilds, rotation
+from talostack.plan import canaries, compatibility, key_rotation, rebuilds, rotation
+from talostack.plan.canaries import CanaryPlan
+from talostack.plan.canary_planner import CanaryPlanner
+from talostack.plan.canary_record import Canary
 from talostack.plan.manifests import Sync, plan_sync
 from talostack.plan.node_plan import DesiredNode, NodePlan, plan_node
 from talostack.plan.node_work import install_problems, secure_boot_refusal
@@ -12,11 +15,10 @@ from talostack.plan.observed import ObservedCluster
 from talostack.plan.role_bindings import DesiredGrants, GrantPlan, plan_grants
 from talostack.plan.rotation import Rotation
 from talostack.plan.version_plan import VersionPlan, etcd_downgrade, plan_versions
+from talostack.plan.waves import MaxUnavailable, Turn, Waves, in_turn
 from talostack.spec import versions
 from talostack.spec.pools import traits_of
-from talostack.spec.problems import Invalid, Problem
-
-Waves = tuple[tuple[str, ...], ...]
+from talostack.spec.problems import Invalid, Path, Problem
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,9 @@ class DesiredCluster:
     grants: DesiredGrants | None = None
     """None if this preview does not know them."""
     repair: rebuilds.Policy = field(default_factory=rebuilds.Policy)
+    pool_limits: Mapping[str, int] = field(default_factory=dict)
+    """The batch size of each pool that has its own."""
+    canary_rules: Mapping[Path, canaries.Rules] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -69,6 +74,7 @@ class Plan:
     resets: bool = True
     """Whether a machine that leaves is reset."""
     spares: Spares = field(default_factory=Spares)
+    canaries: CanaryPlan = field(default_factory=CanaryPlan)
 
     @property
     def leaving(self) -> tuple[str, ...]:
@@ -78,7 +84,7 @@ class Plan:
     def has_work(self) -> bool:
         cluster_wide = self.versions.steps or self.grants.proceeds or self.manifests.proceeds or self.rotation.proceeds
         removes = self.leaving or self.spares.absent
-        return bool(cluster_wide or removes or any(node.actions for node in self.nodes.values()))
+        return bool(cluster_wide or removes or self.canaries.proceeds or any(n.actions for n in self.nodes.values()))
 
     @property
     def data_losses(self) -> dict[str, str]:
@@ -112,7 +118,12 @@ def decide(desired: DesiredCluster, live: ObservedCluster | None, held: str | No
         upgrade = VersionPlan(next(iter(live.control_plane_versions), desired.kubernetes))
         problems.append(invalid.at("kubernetes", "version"))
     nodes = {n.name: plan_node(n, live, desired.apply_mode, held, upgrade.talos_waits) for n in desired.nodes}
-    nodes = rebuilds.amend(nodes, desired.nodes, live, desired.repair, upgrade, held)
+    trial = CanaryPlanner(desired.canary_rules, {n.name: n for n in desired.nodes}, desired.kubernetes, live)
+    if not held and (for_canary := trial.why_others_wait(upgrade, nodes)):
+        upgrade, nodes = trial.alone(upgrade, nodes, desired.apply_mode, for_canary)
+    else:
+        for_canary = None
+    nodes = _with_repairs(trial.untouched(nodes), desired, live, upgrade, held, trial.pending)
     desired = replace(desired, nodes=[rebuilds.as_rebuilt(each, nodes[each.name]) for each in desired.nodes])
     undeclared = _undeclared(desired, live)
     control_planes = {m.name for m in live.members} | {n.name for n in live.nodes.values() if n.control_plane}
@@ -121,16 +132,34 @@ def decide(desired: DesiredCluster, live: ObservedCluster | None, held: str | No
         upgrade,
         leaving_control_planes=tuple(name for name in undeclared if name in control_planes),
         grants=plan_grants(desired.grants, live.rbac),
-        manifests=plan_sync(desired.nodes, nodes, live, held),
+        manifests=plan_sync(desired.nodes, nodes, live, held or for_canary),
         leaving_workers=tuple(name for name in undeclared if name not in control_planes),
         pulls={n.name: n.software.installer for n in desired.nodes if _upgrades(n, nodes[n.name], live)},
     )
-    plan = _ordered(plan, desired, live)
+    plan = _ordered(plan, desired, live, trial, held)
     if desired.rotation.kinds and not live.is_worker_pool:
         reason = held or rotation.why_it_waits(nodes.values(), plan.leaving, desired.held_names, live)
         reason = reason or key_rotation.why_it_waits(desired.rotation.kinds, live)
+        if trial.pending and not (reason or live.rotating or live.rotating_keys):
+            reason = canaries.why_waiting(trial.pending)
         plan = replace(plan, rotation=replace(desired.rotation, waits_because=reason))
     return replace(plan, problems=(*problems, *_refusals(plan, desired, live, held)))
+
+
+def _with_repairs(
+    nodes: dict[str, NodePlan],
+    desired: DesiredCluster,
+    live: ObservedCluster,
+    upgrade: VersionPlan,
+    held: str | None,
+    canary: Canary | None,
+) -> dict[str, NodePlan]:
+    """While a canary has not passed, it alone may come back with another Talos than it had."""
+    amended = rebuilds.amend(nodes, desired.nodes, live, desired.repair, upgrade, held)
+    if not canary:
+        return amended
+    waiting = rebuilds.amend(nodes, desired.nodes, live, desired.repair, upgrade, canaries.why_waiting(canary))
+    return waiting | {canary.node: amended[canary.node]}
 
 
 def _upgrades(declared: DesiredNode, plan: NodePlan, live: ObservedCluster) -> bool:
@@ -146,7 +175,9 @@ def _undeclared(desired: DesiredCluster, live: ObservedCluster) -> list[str]:
     return sorted(sorted(ours, key=lambda name: (len(name), name), reverse=True), key=live.is_in_service)
 
 
-def _ordered(plan: Plan, desired: DesiredCluster, live: ObservedCluster) -> Plan:
+def _ordered(
+    plan: Plan, desired: DesiredCluster, live: ObservedCluster, trial: CanaryPlanner, held: str | None
+) -> Plan:
     first, non_disruptive, disruptive, last = [], [], [], []
     for node in plan.nodes.values():
         if node.repair or node.deferred_repair:
@@ -160,15 +191,22 @@ def _ordered(plan: Plan, desired: DesiredCluster, live: ObservedCluster) -> Plan
         else:
             non_disruptive.append(node)
     disruptive.sort(key=lambda node: _turn(node, live))
-    # A worker that stays down takes up its share of rollout.maxUnavailable.
-    down = sum(node.unreachable and not node.actions and not node.control_plane for node in first)
-    # Nodes with data volumes may hold each other's only copies.
-    batch_size = 1 if any(node.detaches for node in disruptive) else max(1, desired.batch_size - down)
+    turns = {node.name: canaries.turn_of(node, live) for node in desired.nodes}
+    # A worker that stays down takes up its share of maxUnavailable.
+    down = (turns[n.name].pool for n in first if n.unreachable and not n.actions and not n.control_plane)
+    limits = MaxUnavailable(desired.batch_size, desired.pool_limits).beside(down)
+    if any(node.detaches for node in disruptive):
+        # Nodes with data volumes may hold each other's only copies.
+        limits = MaxUnavailable()
+    tried = trial.plan(plan.versions, plan.nodes, [node.name for node in disruptive], held)
+    alone = [soak.node for soak in canaries.in_step(tried.soaks, None)]
+    leader = "" if plan.versions.before else tried.first
     return replace(
         plan,
         first=_joining_waves(desired, sorted(first, key=lambda node: node.joins)),
         non_disruptive=_non_disruptive_waves(non_disruptive),
-        disruptive=in_turn([(n.name, n.control_plane) for n in disruptive], batch_size),
+        disruptive=in_turn([turns[node.name] for node in disruptive], limits, alone, leader),
+        canaries=tried,
         last=_joining_waves(desired, last),
     )
 
@@ -216,18 +254,13 @@ def _non_disruptive_waves(nodes: list[NodePlan]) -> Waves:
     return tuple(filter(None, waves))
 
 
-def in_turn(nodes: Sequence[tuple[str, bool]], batch_size: int) -> Waves:
-    """Returns waves of single control planes, then batches of workers. A node is (name, is control plane)."""
-    workers = tuple(name for name, control_plane in nodes if not control_plane)
-    batches = (workers[start : start + batch_size] for start in range(0, len(workers), batch_size))
-    return (*((name,) for name, control_plane in nodes if control_plane), *batches)
-
-
 def _joining_waves(desired: DesiredCluster, nodes: list[NodePlan]) -> Waves:
     joining = {node.name for node in nodes if node.joins or node.rebuilds}
     configs = (node.config for node in desired.nodes if node.config and node.name in joining)
     slow = any(node.boots_other_image for node in desired.nodes) or any(map(volume_keys.may_not_boot_again, configs))
-    return in_turn([(n.name, n.control_plane) for n in nodes], desired.batch_size if slow else len(nodes) or 1)
+    pools = {node.name: canaries.pool_of(node) for node in desired.nodes}
+    limits = MaxUnavailable(desired.batch_size, desired.pool_limits) if slow else MaxUnavailable(len(nodes))
+    return in_turn([Turn(node.name, node.control_plane, pools[node.name]) for node in nodes], limits)
 
 
 def _refusals(plan: Plan, desired: DesiredCluster, live: ObservedCluster, held: str | None) -> Iterator[Problem]:

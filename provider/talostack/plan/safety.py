@@ -2,7 +2,9 @@
 
 from collections.abc import Collection, Iterable
 
+from talostack.machineconfig.labels import POOL
 from talostack.plan.observed import KubeNode, Member
+from talostack.plan.waves import MaxUnavailable
 
 
 def quorum(voters: int) -> int:
@@ -53,14 +55,17 @@ def serving(node: KubeNode, ready_expected: bool) -> bool:
     return bool(node.ready) if ready_expected else node.ready is not None
 
 
-def why_not_cordon(target: KubeNode, nodes: Collection[KubeNode], max_unavailable: int, has_cni: bool) -> str | None:
+def why_not_cordon(target: KubeNode, nodes: Collection[KubeNode], limits: MaxUnavailable, has_cni: bool) -> str | None:
     """Checks the limit on unavailable nodes. `nodes` are those that are meant to serve."""
     ready_expected = expects_ready(nodes, has_cni)
     if not serving(target, ready_expected):
         return None
     peers = (node for node in nodes if node.control_plane == target.control_plane and node.name != target.name)
+    pool = limits.group(target.labels.get(POOL, ""))
+    peers = (node for node in peers if limits.group(node.labels.get(POOL, "")) == pool)
     out = sorted(node.name for node in peers if node.maintenance or not serving(node, ready_expected))
-    if len(out) < (1 if target.control_plane else max_unavailable):
+    if len(out) < (1 if target.control_plane else limits.of(pool)):
         return None
-    limit = "control planes go one at a time" if target.control_plane else "rollout.maxUnavailable is reached"
+    limit = f"the limit of the pool {pool} is reached" if pool else "rollout.maxUnavailable is reached"
+    limit = "control planes go one at a time" if target.control_plane else limit
     return f"{', '.join(out)} {'is' if len(out) == 1 else 'are'} out of service, and {limit}"

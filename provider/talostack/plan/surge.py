@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from talostack.plan import canaries
 from talostack.plan.actions import Simple
 from talostack.plan.node_plan import DesiredNode, NodePlan, is_serving
 from talostack.plan.observed import ObservedCluster
@@ -82,6 +83,8 @@ def _to_cover(pool: Iterable[DesiredNode], plan: Plan, live: ObservedCluster) ->
 def _unfinished(pool: Iterable[DesiredNode], plan: Plan, live: ObservedCluster) -> str | None:
     """Returns why the pool keeps its spares even if this run drains none of its nodes."""
     for node in pool:
+        if (canary := live.canaries.pending) and canary.node == node.name and not plan.canaries.forgets:
+            return canaries.why_waiting(canary)
         # etcd lets no healthy member go beside a dead one, held or not.
         counts = node.control_plane or not node.hold
         if counts and not (live.is_in_service(node.name) and is_serving(node.name, live)):

@@ -193,7 +193,9 @@ def _with_kubelets_caught_up(
 ) -> list[UpgradeStep]:
     """Adds a step that brings lagging kubelets to the control plane's version, which the path assumes."""
     same_minor = all(series(version) == series(running) for version in lagging.values())
-    if not lagging or (same_minor and path and path[0].kubernetes):
+    following = path[0].kubernetes if path else None
+    # The next step takes them along, unless it would leave them a further minor behind.
+    if not lagging or (following and (same_minor or series(following) == series(running))):
         return path
     if all(supports(talos[name], running) for name in lagging):
         return [UpgradeStep(kubernetes=running), *path]

@@ -4,18 +4,19 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from talostack.machineconfig import diff, keys, trust
-from talostack.plan import actions
+from talostack.plan import actions, canaries, canary_wording
 from talostack.plan.actions import Action, Simple, SpecChange
 from talostack.plan.losses import Loss
 from talostack.plan.manifests import Sync
 from talostack.plan.node_plan import NODE_HOLD, NodePlan
 from talostack.plan.observed import Fate, ObservedCluster
-from talostack.plan.planner import DesiredCluster, Plan, Waves
+from talostack.plan.planner import DesiredCluster, Plan
 from talostack.plan.rescue import Rescue
 from talostack.plan.role_bindings import Grant, GrantPlan
 from talostack.plan.rotation import Rotation
 from talostack.plan.summary import NodeSummary, Summary
 from talostack.plan.version_plan import UpgradeStep
+from talostack.plan.waves import Waves
 from talostack.spec import versions
 from talostack.spec.bundle import KUBERNETES, SECRETS_KEY, SERVICE_ACCOUNT
 from talostack.spec.pools import traits_of
@@ -143,6 +144,9 @@ def plan_lines(plan: Plan, live: ObservedCluster) -> Iterator[str]:
         every = (plan.nodes[name] for wave in waves for name in wave)
         return (f"{node.name}: {of_node(node)}" for node in every if node.actions)
 
+    def soaks(steps: Iterable[UpgradeStep]) -> Iterator[str]:
+        return (canary_wording.of_soak(soak) for step in steps for soak in canaries.in_step(plan.canaries.soaks, step))
+
     def last_part_of_removal(name: str) -> str:
         if not _is_reusable(live, name):
             return "the server"
@@ -155,14 +159,23 @@ def plan_lines(plan: Plan, live: ObservedCluster) -> Iterator[str]:
         yield f"{name}: remove: drain, leave etcd, delete the Node, then {last_part_of_removal(name)}"
     yield from of_grants(plan.grants)
     yield from nodes(plan.non_disruptive)
+    if resumed := plan.canaries.resumed:
+        yield canary_wording.of_resumed(resumed, live.canaries.pending)
     if steps := plan.versions.before:
         reboots = " (each Talos version drains and reboots the nodes)" if any(step.talos for step in steps) else ""
         yield f"On the way: {', then '.join(of_upgrade_steps(steps))}{reboots}"
-    yield from nodes(plan.disruptive)
+        yield from soaks(steps)
+    alone = {soak.node: soak for soak in canaries.in_step(plan.canaries.soaks, None)}
+    for wave in plan.disruptive:
+        yield from nodes((wave,))
+        yield from (canary_wording.of_soak(alone[name]) for name in wave if name in alone)
     if steps := plan.versions.after:
         first = "" if live.is_worker_pool else "the control plane, then "
         verb = "Downgrade" if _is_downgrade(live, plan.versions.kubernetes_after(steps)) else "Move"
         yield f"{verb} to {', then '.join(of_upgrade_steps(steps))}: {first}each kubelet (no reboot)"
+        yield from soaks(steps)
+    if name := plan.canaries.forgets:
+        yield f"Forget the canary {name}, which needs no soak any more"
     if plan.manifests.proceeds:
         yield f"{of_manifests(plan.manifests)} (their pods may restart)"
     yield from nodes(plan.last)

@@ -86,6 +86,9 @@ def _pools(spec: ClusterSpec, nodes: list[Node]) -> Iterator[Problem]:
         cause = f"{count} is even: etcd would survive no more failures than with {count - 1}"
         fix = f"Use an odd number, such as {count + 1}"
         yield Problem(("controlPlane", key), cause, fix, warning=bool(spec.adoption))
+    if spec.control_plane.rollout.max_unavailable not in (None, "1"):
+        cause = "control planes go one at a time, or etcd could lose its quorum"
+        yield Problem(("controlPlane", "rollout", "maxUnavailable"), cause, "Leave it out")
     if CONTROL_PLANE in spec.workers:
         yield Problem(("workers", CONTROL_PLANE), "this name is reserved for the control planes", "Rename the pool")
     for pool, node in {node.pool_name: node for node in nodes if len(node.name) > MAX_HOST_NAME}.items():

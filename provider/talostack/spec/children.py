@@ -72,6 +72,8 @@ class Verb(enum.StrEnum):
     PREPARE_RESTORE = "prepare-restore"
     BIND_ROLES = "bind-roles"
     START_REBUILD = "start-rebuild"
+    CHOOSE_CANARY = "choose-canary"
+    SOAK = "soak"
     # The rest are for `delete`.
     LEAVE = "leave"
     RELEASE = "release"
@@ -93,5 +95,6 @@ def one_off_name(cluster: str, verb: Verb, number: int | str) -> str:
 def parse_one_off(name: str) -> tuple[str, str]:
     """Returns the cluster and the verb in such a name. Both are empty for any other child."""
     verbs = "|".join((Verb.TAKE_BACKUP, Verb.RUN_CHECKS, Verb.PREPARE_RESTORE, Verb.BIND_ROLES, Verb.START_REBUILD))
+    verbs += f"|{Verb.CHOOSE_CANARY}|{Verb.SOAK}"
     found = re.fullmatch(rf"(.+)-({verbs})_\d+", name)
     return (found[1], found[2]) if found else ("", "")

@@ -35,6 +35,8 @@ CREATE: dict[str, str | None] = {
     Verb.ROTATE_KEYS: "certificates.steps.rotate_keys:rotate_keys",
     Verb.RUN_CHECKS: "nodes.pacing:run_checks",
     Verb.START_REBUILD: "nodes.rebuild:start",
+    Verb.CHOOSE_CANARY: "nodes.canary:choose_step",
+    Verb.SOAK: "nodes.canary:soak_step",
     Verb.BIND_ROLES: "nodes.role_bindings:bind_roles",
     Verb.TAKE_BACKUP: "backup.steps.backup:take_for_update",
     Verb.PREPARE_RESTORE: "backup.steps.restore:prepare",

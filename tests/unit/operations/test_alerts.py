@@ -38,6 +38,7 @@ CASES = {
     "BackupIsLate": problem("backup-stale", 3, per_subject=False),
     "RepairFailed": problem("repair-failed", 0),
     "RepairStopped": problem("repair-stopped", 1, per_subject=False),
+    "CanaryFailed": problem("canary-failed", 0),
     "TaskFails": problem("task-failed", 5),
     "NodeStaysOutOfService": (
         {'node_state{node="w",state="maintenance"}': "1x130"},

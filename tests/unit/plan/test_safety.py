@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from support.properties import seeded
 from talostack.plan import safety
 from talostack.plan.observed import KubeNode, Member
-from talostack.plan.planner import in_turn
 from talostack.plan.stored import CORDONED
+from talostack.plan.waves import MaxUnavailable, Turn, in_turn
 from talostack.spec.rollout import batch_size
 
 
@@ -118,7 +118,7 @@ def kube_nodes(states):
 def test_taking_out(given_, reason):
     states, limit, has_cni = given_
     nodes = kube_nodes(states)
-    assert_reason(safety.why_not_cordon(nodes[0], nodes, limit, has_cni), reason)
+    assert_reason(safety.why_not_cordon(nodes[0], nodes, MaxUnavailable(limit), has_cni), reason)
 
 
 @seeded(60)
@@ -138,7 +138,7 @@ def test_a_count_is_taken_as_it_is():
 @given(st.lists(st.booleans(), max_size=15), st.integers(1, 6))
 def test_control_planes_go_singly_and_then_workers_in_full_batches(roles, size):
     nodes = [(str(number), role) for number, role in enumerate(roles)]
-    waves = in_turn(nodes, size)
+    waves = in_turn([Turn(*node) for node in nodes], MaxUnavailable(size))
     singles, batches = waves[: sum(roles)], waves[sum(roles) :]
     assert list(singles) == [(name,) for name, role in nodes if role]
     assert [name for batch in batches for name in batch] == [name for name, role in nodes if not role]

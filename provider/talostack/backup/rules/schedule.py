@@ -59,7 +59,8 @@ class Series:
 
 def first_reason(plan: Plan, upgraded: Collection[str]) -> str | None:
     """Returns why a run takes a backup before it changes any node, or None. `upgraded` get another Talos."""
-    if upgraded or plan.versions.before or plan.versions.after:
+    # A soak may take many runs. The one in which it passes takes the backup then.
+    if (upgraded or plan.versions.steps) and not plan.canaries.resumed:
         return UPGRADE
     return removal([*plan.leaving_control_planes, *rebuilt_control_planes(plan, plan.nodes)])
 
