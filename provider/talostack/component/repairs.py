@@ -6,6 +6,7 @@ from talostack.component.prepare import Run
 from talostack.errors import PlanExceeded
 from talostack.nodes import tasks
 from talostack.nodes.rebuild import DeadNode, StartTask
+from talostack.plan.observed import Fate
 from talostack.resources.one_off import OneOffSteps
 from talostack.spec.children import Verb
 
@@ -21,7 +22,10 @@ async def start(run: Run, steps: OneOffSteps, access: tasks.Access | None) -> No
         now = (await cluster.sources.probe(live)).dead_servers
         if changed := [name for name in due if now.get(name) != live.dead_servers[name]]:
             raise PlanExceeded(f"The server of {', '.join(changed)} has changed since the plan. Run the update again.")
-    targets = {name: target for name in due if (target := cluster.target(name))}
-    nodes = [DeadNode(target, due[name].server, due[name].why, due[name].is_gone) for name, target in targets.items()]
+    nodes = [
+        DeadNode(target, repair.server, repair.why, repair.is_gone, is_fenced=live.dead_servers[name].fate is Fate.DOWN)
+        for name, repair in due.items()
+        if (target := cluster.target(name))
+    ]
     task = StartTask(access, nodes, cluster.spec.repair is not None) if access and len(nodes) == len(due) else None
     await steps.run(Verb.START_REBUILD, task, f"before the rebuild of {', '.join(due)}")

@@ -10,6 +10,7 @@ from talostack.nodes.tasks import OneOffTask, Target
 from talostack.nodes.waiting import NotYet
 from talostack.plan import holds, rebuilds, repairs
 from talostack.plan.observed import KubeNode
+from talostack.plan.stored import REPAIRS
 
 _KEPT = "Its server is kept. Run the update again to see the new plan."
 
@@ -20,6 +21,7 @@ class DeadNode:
     server: str
     why: str
     is_gone: bool
+    is_fenced: bool
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,12 +57,11 @@ def _require_dead(session: Session, dead: DeadNode) -> None:
         raise TalostackError(f"{name} is not rebuilt, as it answers again. {_KEPT}")
     if reason := holds.why_held(False, (), session.brake(), pacing.now()):
         raise TalostackError(f"{name} is not rebuilt, as {reason}.")
-    if dead.is_gone:
-        return
     record = repairs.decode(session.retry("the Kubernetes API", session.kubernetes.cluster_annotations)).get(name)
-    if not (record and record.condemns(dead.server)):
+    if dead.is_fenced and not (record and record.condemns(dead.server)):
         raise TalostackError(f"{name} is not rebuilt, as its repair was called off. {_KEPT}")
-    consent.require(session, name, wipes=True)
+    if not dead.is_gone:
+        consent.require(session, name, wipes=True)
 
 
 def _record(session: Session, dead: DeadNode, backs_off: bool) -> None:
@@ -73,11 +74,23 @@ def _record(session: Session, dead: DeadNode, backs_off: bool) -> None:
     events.record(session, "Rebuilding", f"{name} gets a new server, as {dead.why}.", node=name)
 
 
+def forget_repairs(session: Session) -> None:
+    """Drops the repairs that a restore has brought back. A server may have run again since, and be off by choice."""
+    session.retry("the Kubernetes API", lambda: session.kubernetes.edit_cluster_annotation(REPAIRS, lambda _: None))
+    for node in session.retry("the Nodes", session.kubernetes.nodes).values():
+        if any(map(_is_our_taint, node.taints)):
+            return_to_service(session, node.name)
+
+
+def _is_our_taint(taint: dict[str, str]) -> bool:
+    return repairs.OUT_OF_SERVICE.items() <= taint.items()
+
+
 def return_to_service(session: Session, name: str) -> None:
     """Removes the taint that a repair has set. Kubernetes would keep deleting the pods of the new server."""
 
     def edit(node: KubeNode) -> NodeEdit:
-        others = [each for each in node.taints if not repairs.OUT_OF_SERVICE.items() <= each.items()]
+        others = [each for each in node.taints if not _is_our_taint(each)]
         return {"spec": {"taints": others}} if len(others) < len(node.taints) else {}, {}
 
     session.edit_node(name, edit)

@@ -101,6 +101,8 @@ class Fate(enum.Enum):
     """It is gone, and the cloud failed to build the next."""
     REPLACED = enum.auto()
     """The next one exists, and has not joined yet."""
+    FAILED = enum.auto()
+    """The one that a repair made has started, and has failed before it joined."""
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from talostack.spec import versions
 # Seconds. A cloud may lack capacity for hours, so the attempts never end.
 _LONGEST_PAUSE = 3600
 _FAILED_AFTER = 2
-_WHY = {Fate.DELETED: "its server was deleted", Fate.NOT_BUILT: "its new server failed to build"}
+_GONE = {Fate.DELETED: "its server was deleted", Fate.NOT_BUILT: "its new server failed to build"}
 
 
 @dataclass(frozen=True)
@@ -94,12 +94,14 @@ def amend(
 
 
 def _why_due(name: str, dead: DeadServer, live: ObservedCluster) -> str | None:
-    if dead.fate is not Fate.DOWN:
-        return _WHY[dead.fate]
+    if dead.fate in _GONE:
+        return _GONE[dead.fate]
     record, node = live.repairs.get(name), live.nodes.get(name)
-    if not (record and record.condemns(dead.id)) or name in live.machines or (node and node.ready):
+    if record is None or name in live.machines or (node and node.ready):
         return None
-    return record.why or "it is dead"
+    if dead.fate is Fate.FAILED:
+        return "its new server has failed"
+    return (record.why or "it is dead") if record.condemns(dead.id) else None
 
 
 def _rebuilding(
@@ -109,7 +111,7 @@ def _rebuilding(
     return NodePlan(
         node.name,
         node.control_plane,
-        (actions.Repair((), node.machine_spec.source, dead.id, why, dead.fate is not Fate.DOWN, talos),),
+        (actions.Repair((), node.machine_spec.source, dead.id, why, dead.fate in _GONE, talos),),
         disrupts=True,
         upgrades=True,
         server_changes=tuple(node.machine_spec.settings),
@@ -137,7 +139,7 @@ def _why_it_waits(
     if node.name in live.machines:
         return "it still answers, though the cloud has no server for it: ask the cloud's operator to stop it"
     # A first attempt that shows no failure may only have been interrupted.
-    has_failed = record and (record.rebuilds > 1 or dead.fate is Fate.NOT_BUILT)
+    has_failed = record and (record.rebuilds > 1 or dead.fate in (Fate.NOT_BUILT, Fate.FAILED))
     if has_failed and policy.after is not None and (reason := why_not_yet(record, policy.after, policy.now)):
         return reason
     down = len({each.name for each in nodes} & {*live.names, *live.dead_servers} - live.machines.keys())

@@ -36,6 +36,7 @@ class Cluster:
         )
         session.kubernetes = SimpleNamespace(
             node=lambda _: self.dead,
+            nodes=lambda: {"cp1": self.dead},
             cluster_annotations=lambda: self.annotations,
             annotate_cluster=self.annotations.__setitem__,
             edit_cluster_annotation=lambda key, edit: self.annotations.update({key: edit(self.annotations)}),
@@ -44,7 +45,7 @@ class Cluster:
         )
 
     def start(self, *, is_gone=False, backs_off=True):
-        node = rebuild.DeadNode(Target("cp1", "cp1", True), "server", "it hangs", is_gone)
+        node = rebuild.DeadNode(Target("cp1", "cp1", True), "server", "it hangs", is_gone, not is_gone)
         rebuild.start(self.session, rebuild.StartTask(self.session.access, [node], backs_off))
 
 
@@ -92,6 +93,12 @@ def test_a_deleted_server_needs_no_record_and_no_consent(cluster, backs_off):
     cluster.lacks_consent = cluster.annotations.pop(REPAIRS)
     cluster.start(is_gone=True, backs_off=backs_off)
     assert (len(cluster.members), "cp1" in repairs.decode(cluster.annotations)) == (2, backs_off)
+
+
+def test_a_restore_calls_off_the_repairs_that_its_backup_had(cluster):
+    cluster.dead = replace(cluster.dead, taints=(repairs.OUT_OF_SERVICE,))
+    rebuild.forget_repairs(cluster.session)
+    assert (repairs.decode(cluster.annotations), cluster.patches) == ({}, [{"spec": {"taints": []}}])
 
 
 def test_only_the_repairs_own_taint_is_removed(cluster):

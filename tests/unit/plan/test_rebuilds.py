@@ -141,6 +141,8 @@ def test_unattended_it_starts_nothing_while_too_many_are_down(most, records, due
         (Fate.DELETED, 1, 5, True),
         (Fate.NOT_BUILT, 1, 599, False),
         (Fate.NOT_BUILT, 1, 600, True),
+        (Fate.FAILED, 1, 599, False),
+        (Fate.FAILED, 1, 600, True),
         (Fate.DELETED, 2, 1199, False),
         (Fate.DELETED, 2, 1200, True),
         (Fate.DELETED, 50, 3599, False),

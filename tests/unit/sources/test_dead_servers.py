@@ -10,6 +10,7 @@ from talostack.sources.openstack.rules.dead_servers import Traces
 from talostack.sources.openstack.rules.servers import Flavor, NovaServer
 
 SERVED, REFRESHED = Traces("old", "old", "old"), Traces(None, "old", "old")
+RETRIED = Traces("new", "old", "old", was_attempted=True)
 
 
 def server(key="old", status="ACTIVE", **more):
@@ -37,6 +38,9 @@ CASES = {
     "a declared rebuild that failed": (Traces("new", "old"), [FAILED], [], None),
     "a repair that failed": (Traces("new", "old", "old"), [FAILED], [], ("new", Fate.NOT_BUILT)),
     "the same without its Node": (Traces("new", "old", was_attempted=True), [FAILED], [], ("new", Fate.NOT_BUILT)),
+    "a new server in ERROR": (RETRIED, [server("new", "ERROR")], [], ("new", Fate.FAILED)),
+    "a new server that was stopped": (RETRIED, [server("new", "SHUTOFF")], [], ("new", Fate.DOWN)),
+    "in ERROR after it joined": (Traces("new", "new", "new", False, True), [server("new", "ERROR")], [], ("new", Fate.DOWN)),
     "a repair, interrupted": (SERVED, [server("new", "BUILD", has_started=False)], [], ("new", Fate.REPLACED)),
     "a Node that a restore rewound": (Traces("new", "new", "old"), [server("new")], [], None),
 }

@@ -23,7 +23,7 @@ from talostack.errors import TalostackError
 from talostack.machineconfig import partitions
 from talostack.machineconfig.keys import SECRETS_KEY
 from talostack.machineconfig.settings import with_tailscale_login
-from talostack.nodes import disks, health, installing, leave, maintenance, probe, rescue, restart
+from talostack.nodes import disks, health, installing, leave, maintenance, probe, rebuild, rescue, restart
 from talostack.nodes.configure import read_machine, send_config, wrong_node
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import OneOffTask, Target
@@ -181,6 +181,7 @@ class Restore:
         self._disarm()
         in_parallel(self._revive_etcd, self.control_planes)
         unmanaged = self._correct_nodes(incarnations)
+        rebuild.forget_repairs(session)
         in_parallel(lambda target: self._rejoin(target, session.deadlines.node), self.control_planes)
         for target in self.control_planes:
             health.wait_until_serving(session, target)

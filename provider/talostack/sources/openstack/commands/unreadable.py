@@ -9,6 +9,7 @@ from typing import Any
 from talostack.clients.http import HttpError
 from talostack.errors import BadInput, TalostackError
 from talostack.nodes import health, tasks, waiting
+from talostack.plan import repairs
 from talostack.project import targets
 from talostack.project.deployed import Deployed
 from talostack.project.folder import Project
@@ -71,11 +72,21 @@ def _wait_until_readable(project: Project, run: Run, statuses: Mapping[str, str]
     if not run.dry_run and RESIZING & set(statuses.values()):
         finish_resizes(project, api, statuses)
     unseen = [] if project.files else [each for each in statuses if not api.find_server(each)]
+    awaited = statuses.keys() - _condemned(project)
     with contextlib.suppress(TalostackError):
-        waiting.until(project.log, "Nova", _TIMEOUT, functools.partial(_require_idle, api, statuses))
+        waiting.until(project.log, "Nova", _TIMEOUT, functools.partial(_require_idle, api, awaited))
     found = list(filter(None, map(api.find_server, statuses)))
     _wait_for_nodes(project, [each.name for each in found if each.status == RUNNING])
     return [*_foreign_servers(unseen, statuses), *(each for each in found if not each.is_readable)]
+
+
+def _condemned(project: Project) -> set[str]:
+    """Returns the servers that a repair has given up. On a host that is down, their reboot never ends."""
+    with contextlib.suppress(TalostackError):
+        if deployed := project.find():
+            records = repairs.decode(deployed.session(project.log).kubernetes.cluster_annotations()).values()
+            return {each.server for each in records if each.stage == repairs.TO_REBUILD}
+    return set()
 
 
 def _foreign_servers(servers: Collection[str], statuses: Mapping[str, str]) -> list[NovaServer]:

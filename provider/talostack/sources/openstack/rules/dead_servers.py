@@ -30,10 +30,11 @@ def fate(traces: Traces, listed: Sequence[NovaServer], find: Callable[[str], Nov
     """
     if built := [each for each in listed if not each.failed_to_build]:
         own = next((each for each in built if each.id == traces.saved), None)
-        if own and _is_down(own):
-            return DeadServer(own.id, Fate.DOWN)
         known = {traces.joined, traces.recorded} - {None}
         is_new = known and not known & {each.id for each in built}
+        if own and _is_down(own):
+            has_failed = is_new and traces.was_attempted and own.status == "ERROR"
+            return DeadServer(own.id, Fate.FAILED if has_failed else Fate.DOWN)
         return DeadServer((own or built[0]).id, Fate.REPLACED) if is_new else None
     # A node that leaves for a declared rebuild has no Node either.
     is_declared = not (traces.recorded or traces.was_attempted) and (traces.is_outdated or bool(listed))
