@@ -130,6 +130,7 @@ def log_with_time(message: str) -> None:
 class Journal(Terminal):
     """Shows the rounds of `talostack watch` as lines with the time. It never asks."""
 
+    is_unattended = True
     interactive: bool = False
     metrics: "Metrics" = field(kw_only=True)
 

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from talostack.backup.commands import backup as backups
 from talostack.errors import BadInput, Incomplete, PlanExceeded, TalostackError
-from talostack.nodes import planned_files
+from talostack.nodes import planned_files, reporting
 from talostack.operations import projects
 from talostack.operations.addon_runs import AddonRuns
 from talostack.plan import losses
@@ -57,6 +57,7 @@ def converge(
     files = project.digests
     consent = ",".join([*allowed_losses, project.engine.environment.get(losses.VARIABLE, "")])
     variables = {losses.VARIABLE: consent} | planned_files.as_variables(files)
+    variables |= {reporting.UNATTENDED: "1"} if reporter.is_unattended else {}
     engine = project.engine.with_variables(variables | backups.update_variables(project, wanted=backup))
     return _converge(project, Run(engine, reporter, dry_run, refresh, files), only, may_create=may_create)
 

@@ -10,7 +10,7 @@ from talostack.errors import TalostackError
 from talostack.nodes import reporting
 from talostack.nodes.reporting import Report
 from talostack.project.state import name_of
-from talostack.spec.children import Verb
+from talostack.spec.children import Child, Verb
 from talostack.spec.tokens import CLUSTER_TYPE, POOL_TYPE
 
 if TYPE_CHECKING:
@@ -172,7 +172,16 @@ class Transcript:
         """What the user has to confirm: the nodes that lose their data, and the other deletions."""
         losses = {name: how for report in self.reports.values() for name, how in report.summary.losses.items()}
         others = (c for c in self.changes if c.deletes and not (c.type == STEP and c.name in losses))
-        return [*(f"{how} the node {name}" for name, how in losses.items()), *map(str, others)]
+        repairs = {name for report in self.reports.values() for name in report.summary.repairs}
+        wiped = (f"{how} the node {name}" for name, how in losses.items() if name not in repairs)
+        return [*wiped, *(str(c) for c in others if _node_of_server(c) not in repairs)]
+
+
+def _node_of_server(change: Change) -> str | None:
+    """Returns the node whose server, or attachment to that server, this is. A volume or a port is neither."""
+    if kind_of(change.type) == "VolumeAttach":
+        return change.name.rpartition("-attachment-")[0]
+    return Child.SERVER.owner(change.name) if kind_of(change.type) == "Instance" else None
 
 
 def _comparable(value: Any) -> Any:

@@ -78,6 +78,9 @@ class StackResult:
 class Reporter:
     """Shows a run, and answers its questions. This base class shows nothing and confirms nothing."""
 
+    is_unattended = False
+    """Whether its runs start by themselves, so that nobody reads their plans."""
+
     def write(self, message: str) -> None:
         """Shows a line of the command's result."""
 

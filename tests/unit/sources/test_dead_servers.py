@@ -40,7 +40,12 @@ CASES = {
     "the same without its Node": (Traces("new", "old", was_attempted=True), [FAILED], [], ("new", Fate.NOT_BUILT)),
     "a new server in ERROR": (RETRIED, [server("new", "ERROR")], [], ("new", Fate.FAILED)),
     "a new server that was stopped": (RETRIED, [server("new", "SHUTOFF")], [], ("new", Fate.DOWN)),
-    "in ERROR after it joined": (Traces("new", "new", "new", False, True), [server("new", "ERROR")], [], ("new", Fate.DOWN)),
+    "in ERROR after it joined": (
+        Traces("new", "new", "new", False, True),
+        [server("new", "ERROR")],
+        [],
+        ("new", Fate.DOWN),
+    ),
     "a repair, interrupted": (SERVED, [server("new", "BUILD", has_started=False)], [], ("new", Fate.REPLACED)),
     "a Node that a restore rewound": (Traces("new", "new", "old"), [server("new")], [], None),
 }

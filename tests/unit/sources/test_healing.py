@@ -1,11 +1,16 @@
 """What is removed after a kill, what is asked about, and what is left, on an engine that only takes notes."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from talostack import codec
 from talostack.errors import Locked, NotConfirmed, TalostackError
 from talostack.nodes import tasks
+from talostack.plan import repairs
+from talostack.plan.stored import REPAIRS
 from talostack.project import programs
+from talostack.project.deployed import Deployed
 from talostack.project.events import STEP, Transcript
 from talostack.project.folder import Project
 from talostack.project.provider_errors import Unreadable
@@ -235,6 +240,15 @@ def test_a_status_that_lasts_is_named_and_the_rest_is_refreshed(world, monkeypat
     world.add_server("b", "ACTIVE")
     assert world.converge(dry_run=True) == []
     assert [words in each for each in world.part.warnings] == [True]
+    assert world.converge() == ["refresh without a-server", "up without a refresh"]
+
+
+def test_the_reboot_of_a_server_that_a_repair_has_given_up_is_not_waited_for(world, monkeypatch):
+    annotations = {REPAIRS: repairs.encode({"a": repairs.RepairRecord("a", repairs.TO_REBUILD)})}
+    session = SimpleNamespace(kubernetes=SimpleNamespace(cluster_annotations=lambda: annotations))
+    monkeypatch.setattr(Deployed, "is_complete", True)
+    monkeypatch.setattr(Deployed, "session", lambda *_: session)
+    world.add_server("a", "HARD_REBOOT", then=["HARD_REBOOT"] * 3 + ["ACTIVE"])
     assert world.converge() == ["refresh without a-server", "up without a refresh"]
 
 

@@ -83,7 +83,7 @@ def _wait_until_readable(project: Project, run: Run, statuses: Mapping[str, str]
 def _condemned(project: Project) -> set[str]:
     """Returns the servers that a repair has given up. On a host that is down, their reboot never ends."""
     with contextlib.suppress(TalostackError):
-        if deployed := project.find():
+        if (deployed := project.find()) and deployed.is_complete:
             records = repairs.decode(deployed.session(project.log).kubernetes.cluster_annotations()).values()
             return {each.server for each in records if each.stage == repairs.TO_REBUILD}
     return set()
