@@ -57,11 +57,13 @@ def watch(
     tasks.dry_run, tasks.backup = dry_run, backup
     rounds = Rounds(options, reporter, metrics, Schedule(metrics.backups, options.log), dry_run=dry_run, backup=backup)
     rounds.schedule.start()
+    # A long round may change the CAs or the control planes, and the backups have to go on.
+    monitor.on_state = rounds.schedule.follow
     with contextlib.suppress(TalostackError, OSError), rounds.opened() as project:  # The first round reports it.
         monitor.follow(project)
     monitor.start()
     rounds.known = settled(options, {})
-    monitor.wait(None, _FIRST_LOOK)
+    monitor.wait_for_first(_FIRST_LOOK)
     timetable = Timetable(interval, monitor.period)
     while True:
         look = monitor.latest
