@@ -185,14 +185,12 @@ def test_a_blocked_drain_names_pod_and_budget_and_forcing_is_opt_in(stack):
     assert_converged(stack)
 
 
+# It asks all API servers at once, and prints how many serve.
 PROBE = """
 until [ -e stop ]; do
-    serving=0
     for address in "$@"; do
-        kubectl --kubeconfig kubeconfig --server "https://$address:6443" get --raw /readyz >/dev/null 2>&1 &&
-            serving=1 && break
-    done
-    echo $serving
+        kubectl --kubeconfig kubeconfig --server "https://$address:6443" get --raw /readyz >/dev/null 2>&1 && echo ok &
+    done | wc -l
     sleep 1
 done
 """
@@ -200,8 +198,8 @@ done
 
 @pytest.mark.thorough
 @continues(test_talos_kubernetes_a_patch_and_the_pools_sizes_change_in_one_up)
-def test_an_api_server_serves_all_through_a_kubernetes_upgrade_which_no_dead_worker_blocks(lab, stack):
-    """R9."""
+def test_api_servers_restart_in_turn_in_a_kubernetes_upgrade_which_no_dead_worker_blocks(lab, stack):
+    """R9. A new scheduler restarts its node's API server too."""
     addresses = [stack.outputs()["nodes"][name]["address"] for name in CONTROL_PLANES]
     lab.fault("roll-spare-1", "power-off")
     eventually(lambda: "roll-spare-1" not in stack.ready_nodes())
@@ -213,13 +211,13 @@ def test_an_api_server_serves_all_through_a_kubernetes_upgrade_which_no_dead_wor
             assert "warning: roll-spare-1 does not answer" in stack.up(ok=False)
         finally:
             (stack.folder / "stop").touch()
-        assert set(probe.communicate()[0].split()) == {"1"}
+        assert set(probe.communicate()[0].split()) == {"2", "3"}
     nodes = stack.outputs()["nodes"]
     assert (nodes[WORKERS[0]]["kubernetesVersion"], nodes["roll-spare-1"]["inSync"]) == ("1.30.6", False)
 
 
 @pytest.mark.thorough
-@continues(test_an_api_server_serves_all_through_a_kubernetes_upgrade_which_no_dead_worker_blocks)
+@continues(test_api_servers_restart_in_turn_in_a_kubernetes_upgrade_which_no_dead_worker_blocks)
 def test_a_dead_worker_is_removed_with_its_pool(stack):
     del stack.spec["workers"]["spare"]
     allow(stack, "pool/spare")
