@@ -1,4 +1,4 @@
-"""Upgrades kubelets, and a control plane whose images are pinned by digest. upgrade-k8s would drop the digests.
+"""Upgrades kubelets.
 
 Images are pulled first, because Talos stops the old kubelet before it pulls the new one.
 """
@@ -7,19 +7,14 @@ from collections.abc import Mapping, Sequence
 
 from talostack.clients.parallel import in_parallel
 from talostack.errors import TalostackError
-from talostack.machineconfig import diff
-from talostack.machineconfig import manifests as manifest_settings
-from talostack.machineconfig.config import CONTROL_PLANE_COMPONENTS, MachineConfig
-from talostack.nodes import health, installing, manifests
-from talostack.nodes.configure import apply_or_revert, read_machine, record_staged, send_config
+from talostack.machineconfig.config import MachineConfig
+from talostack.nodes import health, installing
+from talostack.nodes.configure import read_machine, record_staged, send_config
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import Target
 from talostack.nodes.waiting import NotYet
-from talostack.plan.node_work import ConfigWork
 
 _UNAFFECTED = "Its kubelet was not touched."
-# No other part may be newer than any API server.
-_ROUNDS = (("apiserver",), ("controller-manager", "scheduler", "proxy"))
 
 Pins = Mapping[str, Mapping[str, str]]
 
@@ -72,23 +67,3 @@ def _wait_for_report(session: Session, target: Target, desired: str) -> None:
             raise NotYet(f"it reports {node and node.kubelet}", health.KUBELET_CAUSE)
 
     session.until(f"the kubelet of {target.name} to run {desired}", reported)
-
-
-def move_pinned_control_plane(session: Session, targets: Sequence[Target], desired: str, pins: Pins) -> None:
-    """Upgrades the control plane, and is safe to repeat. `pins` has each node's pinned images, by component."""
-    in_parallel(lambda target: _pull_control_plane(session, target, desired, pins.get(target.name, {})), targets)
-    for names in _ROUNDS:
-        for target in targets:
-            running = read_machine(session, target).config
-            config = running.at_version(desired, names, pins.get(target.name, {}))
-            if changes := diff.changes(running, config):
-                apply_or_revert(session, target, ConfigWork(config, changes), running)
-    manifests.sync(session, targets, manifest_settings.digests(read_machine(session, each).config for each in targets))
-
-
-def _pull_control_plane(session: Session, target: Target, desired: str, pins: Mapping[str, str]) -> None:
-    """Pulls the images first, so that a wrong digest stops no API server."""
-    names = [name for name in CONTROL_PLANE_COMPONENTS if name != "proxy" or name in pins]
-    config = read_machine(session, target).config.at_version(desired, names, pins)
-    for image in filter(None, map(config.images.get, names)):
-        installing.pull(session, target, image, "Its control plane was not touched.", namespace="cri")

@@ -7,7 +7,8 @@ from talostack.clients.parallel import in_parallel
 from talostack.clients.talos.talosctl import Talosctl, TalosError
 from talostack.errors import TalostackError
 from talostack.machineconfig.config import CONTROL_PLANE_COMPONENTS
-from talostack.nodes import canary, health, image_age, kubelets, maintenance, manifests, pacing, restart
+from talostack.machineconfig.manifests import digests
+from talostack.nodes import canary, health, image_age, kubelets, maintenance, manifests, pacing, restart, static_pods
 from talostack.nodes.configure import read_machine
 from talostack.nodes.installing import pull_if_reachable
 from talostack.nodes.session import Session
@@ -108,11 +109,14 @@ def _move_control_plane(session: Session, task: UpgradeTask, desired: str) -> No
         try:
             url, seconds = session.kubernetes.url, session.deadlines.node * len(targets)
             with image_age.keeping_images(session, targets, seconds + session.deadlines.node):
-                talos.upgrade_kubernetes(
-                    targets[0].address, seen[0].config, (running[0], desired), url, seconds, only_check=pinned
-                )
+                call = (targets[0].address, seen[0].config, (running[0], desired), url, seconds)
+                talos.upgrade_kubernetes(*call, only_check=True)
+                static_pods.move(session, targets, desired, task.pins)
+                # Only the manifests are left. upgrade-k8s knows Talos's own too, but would drop the digests.
                 if pinned:
-                    kubelets.move_pinned_control_plane(session, targets, desired, task.pins)
+                    manifests.sync(session, targets, digests(each.config for each in observe()[0]))
+                else:
+                    talos.upgrade_kubernetes(*call)
             break
         except TalosError as error:
             if attempt == _UPGRADE_ATTEMPTS:
