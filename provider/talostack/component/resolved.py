@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import Any, ClassVar
 
 import pulumi
@@ -237,9 +237,7 @@ class ResolvedCluster(ABC):
     def _repair(self) -> rebuilds.Policy:
         repair, now = self.spec.repair, pacing.now()
         stopped = LOCKED if self.is_locked else holds.why_held(self.spec.rollout.paused, (), None, now)
-        most = (
-            batch_size(repair.max_unhealthy, len(self.nodes)) if repair and reporting.UNATTENDED in os.environ else None
-        )
+        most = partial(batch_size, repair.max_unhealthy) if repair and reporting.UNATTENDED in os.environ else None
         return rebuilds.Policy(stopped, repair.seconds if repair else None, most, now.timestamp())
 
     @property

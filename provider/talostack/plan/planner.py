@@ -155,6 +155,8 @@ def _with_repairs(
     canary: Canary | None,
 ) -> dict[str, NodePlan]:
     """While a canary has not passed, it alone may come back with another Talos than it had."""
+    if desired.canary_rules and not canary:
+        held = held or "a canary goes first"
     amended = rebuilds.amend(nodes, desired.nodes, live, desired.repair, upgrade, held)
     if not canary:
         return amended

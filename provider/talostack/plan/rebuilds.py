@@ -3,7 +3,7 @@
 Such a rebuild disrupts nothing, so it waits for no window. It is no part of a roll, so it brings no upgrade forward.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
@@ -30,8 +30,8 @@ class Policy:
     """Why the declaration lets no node be rebuilt."""
     after: int | None = None
     """The seconds of `repair.after`, if that section is declared."""
-    most_down: int | None = None
-    """How many nodes may be down for an update that nobody attends to replace a deleted server."""
+    most_down: Callable[[int], int] | None = None
+    """How many of so many nodes may be down for an update that nobody attends to replace a deleted server."""
     now: float = 0
 
 
@@ -142,10 +142,15 @@ def _why_it_waits(
     has_failed = record and (record.rebuilds > 1 or dead.fate in (Fate.NOT_BUILT, Fate.FAILED))
     if has_failed and policy.after is not None and (reason := why_not_yet(record, policy.after, policy.now)):
         return reason
-    down = len({each.name for each in nodes} & {*live.names, *live.dead_servers} - live.machines.keys())
     has_begun = record and (record.rebuilds or record.condemns(dead.id))
-    if policy.most_down is not None and down > policy.most_down and not has_begun:
-        return f"{down} nodes are down, which is more than repair.maxUnhealthy: `talostack converge` goes ahead anyway"
+    return _why_too_many(nodes, live, policy.most_down) if policy.most_down and not has_begun else None
+
+
+def _why_too_many(nodes: Collection[DesiredNode], live: ObservedCluster, most: Callable[[int], int]) -> str | None:
+    silent = {*live.names, *live.dead_servers} - live.machines.keys()
+    for what, group in (("nodes", nodes), ("workers", [each for each in nodes if not each.control_plane])):
+        if (down := sum(each.name in silent for each in group)) > most(len(group)):
+            return f"{down} {what} are down, which is more than repair.maxUnhealthy. `talostack converge` goes ahead"
     return None
 
 

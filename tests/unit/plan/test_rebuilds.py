@@ -1,19 +1,21 @@
 """Which dead nodes get a new server, when, and with which Talos."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
 from support.model_cluster import KUBERNETES, SCHEMATIC, SHAPE, TALOS, Host, dead, host, look, wanted
 from talostack.backup.rules import schedule
 from talostack.machineconfig.boot import Boot
-from talostack.plan import binding, losses, rebuilds, wording
+from talostack.plan import binding, canaries, losses, rebuilds, wording
 from talostack.plan.actions import Simple
 from talostack.plan.observed import DeadServer, Fate
 from talostack.plan.planner import DesiredCluster, decide
 from talostack.plan.rebuilds import Policy
 from talostack.plan.repairs import FENCING, TO_REBUILD, RepairRecord
 from talostack.plan.rescue import Rescue
+from talostack.spec.rollout import batch_size
 
 NAMES = ("cp1", "cp2", "cp3", "cp4", "cp5", "w1", "w2", "w3")
 CONDEMNED = RepairRecord("server", TO_REBUILD, why="it hangs")
@@ -128,11 +130,17 @@ def test_a_control_plane_waits_while_another_stays_dead_and_a_worker_does_not():
 
 @pytest.mark.parametrize(
     ("most", "records", "due"),
-    [(None, {}, ["w1", "w2"]), (2, {}, ["w1", "w2"]), (1, {}, []), (1, {"w2": CONDEMNED}, ["w2"])],
+    [
+        (None, {}, ["w1", "w2"]),
+        ("2", {}, ["w1", "w2"]),
+        ("1", {}, []),
+        ("50%", {}, []),
+        ("1", {"w2": CONDEMNED}, ["w2"]),
+    ],
 )
 def test_unattended_it_starts_nothing_while_too_many_are_down(most, records, due):
     live = seen({"w1": Fate.DELETED, "w2": Fate.DELETED}, records)
-    assert repaired(decide(declared(Policy(after=300, most_down=most)), live)) == due
+    assert repaired(decide(declared(Policy(after=300, most_down=most and partial(batch_size, most))), live)) == due
 
 
 @pytest.mark.parametrize(
@@ -174,6 +182,11 @@ def test_a_change_of_talos_that_waits_neither_stops_it_nor_comes_with_it(name, t
 @pytest.mark.parametrize(("talos", "boot"), [("v1.12.6", None), ("v1.13.9", OLD)])
 def test_it_gets_the_declared_talos_only_if_the_others_go_straight_there_now(talos, boot):
     assert decide(declared(talos=talos), fenced(boot=OLD)).nodes["w1"].boot == boot
+
+
+def test_it_does_not_get_a_talos_that_a_canary_has_yet_to_try():
+    goal = replace(declared(talos="v1.12.6"), canary_rules={(): canaries.Rules(60)})
+    assert decide(goal, fenced(boot=OLD)).nodes["w1"].boot == OLD
 
 
 def test_the_next_update_finishes_an_interrupted_rebuild_with_the_same_talos():
