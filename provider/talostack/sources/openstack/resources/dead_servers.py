@@ -9,6 +9,7 @@ from talostack.clients.http import HttpError
 from talostack.machineconfig.boot import Boot
 from talostack.plan import rebuilds
 from talostack.plan.observed import DeadServer, Fate, ObservedCluster
+from talostack.resources import engine
 from talostack.resources.saved_state import SavedState
 from talostack.sources.openstack import stored
 from talostack.sources.openstack.resources.images import Images
@@ -27,7 +28,9 @@ class DeadServers:
     async def probe(self, live: ObservedCluster) -> ObservedCluster:
         """Adds them to the observed cluster. If Nova or the state is unreadable, no server counts as dead."""
         survey, observations = self.servers.network.survey, self.servers.observations
-        if not (observations.is_listed and self.saved.is_known) or self.servers.is_recovering:
+        # A refresh or a destroy that runs the program refuses a plan with work.
+        changes_nothing = self.servers.is_recovering or engine.only_reads_the_program()
+        if changes_nothing or not (observations.is_listed and self.saved.is_known):
             return replace(live, dead_servers={})
         suspects = (node for node in survey.nodes if self._is_suspect(node, live))
         found = await asyncio.gather(*(self._examine(node, live) for node in suspects))
