@@ -62,6 +62,7 @@ class Endpoints:
             talos=list(dict.fromkeys([*self.talos, *other.talos])),
             control_planes=list(dict.fromkeys([*self.control_planes, *other.control_planes])),
             more_kubernetes_urls=list(dict.fromkeys([*self.kubernetes_urls, *other.kubernetes_urls]))[1:],
+            full_names=list(dict.fromkeys([*self.full_names, *other.full_names])),
         )
 
 

@@ -27,6 +27,8 @@ from talostack.spec.problems import suggest
 
 _UNREACHABLE = "The cluster does not answer. `talostack doctor` names the broken link."
 _PLANS_AGAIN = "The update found more to do than its plan showed, and did none of that. It plans again."
+# One for a rotation that had to wait for its spare nodes, and one for their removal.
+_MOST_LATER_UPDATES = 2
 
 
 @dataclass(frozen=True, repr=False)
@@ -139,6 +141,21 @@ def _through_sources(project: Project, result: StackResult, attempt: Attempt) ->
 
 def _cluster(
     project: Project, run: Run, saved: Snapshot | None, deployed: Deployed | None, *, may_create: bool = True
+) -> StackResult:
+    """Updates the cluster's stack, and again while spare nodes wait for that."""
+    result = _update_cluster(project, run, saved, deployed, may_create=may_create)
+    for _ in range(_MOST_LATER_UPDATES):
+        if result.state != "updated" or not any(each.needs_update for each in result.summaries):
+            break
+        run = replace(run, reporter=run.reporter.for_second_plan(), refresh=False)
+        saved = project.engine.snapshot(project.stack)
+        later = _update_cluster(project, run, saved, deployed and Deployed.find(saved, deployed.name), may_create=False)
+        result = later.after(result)
+    return result
+
+
+def _update_cluster(
+    project: Project, run: Run, saved: Snapshot | None, deployed: Deployed | None, *, may_create: bool
 ) -> StackResult:
     """Plans and updates the cluster's stack. An update that stops at a safe point is planned and run once more."""
     if saved is None:

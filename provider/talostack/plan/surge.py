@@ -4,6 +4,7 @@ The engine cannot create and delete a resource in one update. So an update decla
 and the next one leaves them out.
 """
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -11,7 +12,7 @@ from dataclasses import replace
 from talostack.plan import canaries
 from talostack.plan.actions import Simple
 from talostack.plan.node_plan import DesiredNode, NodePlan, is_serving
-from talostack.plan.observed import ObservedCluster
+from talostack.plan.observed import KubeNode, ObservedCluster
 from talostack.plan.planner import Plan, Spares
 from talostack.spec import spares
 from talostack.spec.cluster import ClusterSpec, pool_path
@@ -19,6 +20,8 @@ from talostack.spec.nodes import Node
 from talostack.spec.problems import Path
 
 NEXT_UPDATE = "only the next update can delete its machine"
+# Kubernetes, a cloud controller, a CNI or a CSI driver lifts these once it has set the node up.
+_STARTUP = re.compile(r"node\.kubernetes\.io/(not-ready|network-unavailable)|.+/(uninitialized|agent-not-ready)")
 
 
 def without(live: ObservedCluster, names: Collection[str]) -> ObservedCluster:
@@ -121,6 +124,14 @@ def after_update(done: Plan, now: Plan) -> Plan:
         return replace(now, spares=spares_now)
     rotation = replace(now.rotation, waits_because=f"{min(moved)} had to join or leave first. The next update does it")
     return replace(now, rotation=rotation, spares=replace(spares_now, need_update=True))
+
+
+def startup_taints(spare: KubeNode, nodes: Iterable[KubeNode]) -> list[str]:
+    """Returns the taints that still keep pods off a Ready spare. One that every node has will not be lifted."""
+    on_all = set.intersection(*({taint["key"] for taint in node.taints} for node in (spare, *nodes)))
+    return sorted(
+        taint["key"] for taint in spare.taints if _STARTUP.fullmatch(taint["key"]) and taint["key"] not in on_all
+    )
 
 
 def owns(names: Collection[str], child: str) -> bool:

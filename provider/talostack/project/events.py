@@ -9,6 +9,7 @@ from talostack import codec
 from talostack.errors import TalostackError
 from talostack.nodes import reporting
 from talostack.nodes.reporting import Report
+from talostack.plan import surge
 from talostack.project.state import name_of
 from talostack.spec.children import Child, Verb
 from talostack.spec.tokens import CLUSTER_TYPE, POOL_TYPE
@@ -171,7 +172,9 @@ class Transcript:
     def deletions(self) -> list[str]:
         """What the user has to confirm: the nodes that lose their data, and the other deletions."""
         losses = {name: how for report in self.reports.values() for name, how in report.summary.losses.items()}
-        others = (c for c in self.changes if c.deletes and not (c.type == STEP and c.name in losses))
+        spares = [name for report in self.reports.values() for name in report.summary.spares]
+        deleting = (c for c in self.changes if c.deletes and not surge.owns(spares, c.name))
+        others = (c for c in deleting if not (c.type == STEP and c.name in losses))
         repairs = {name for report in self.reports.values() for name in report.summary.repairs}
         wiped = (f"{how} the node {name}" for name, how in losses.items() if name not in repairs)
         return [*wiped, *(str(c) for c in others if _node_of_server(c) not in repairs)]

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from talostack.errors import NotConfirmed, TalostackError
@@ -54,6 +54,16 @@ class StackResult:
         self.warnings = list(dict.fromkeys([*self.warnings, *transcript.warnings]))
         self.report = transcript.reports.get(self.component or next(iter(transcript.reports), ""))
         self.other_reports = [each for each in transcript.reports.values() if each is not self.report]
+
+    def after(self, update: "StackResult") -> "StackResult":
+        """Returns the outcome of that update and of this run, which followed it."""
+        return replace(
+            self,
+            state="updated" if self.state == "unchanged" else self.state,
+            changes=[*update.changes, *self.changes],
+            deletions=[*update.deletions, *self.deletions],
+            warnings=list(dict.fromkeys([*update.warnings, *self.warnings])),
+        )
 
     @property
     def summary(self) -> Summary | None:
