@@ -93,7 +93,7 @@ def test_a_spare_that_fails_stops_the_roll_is_replaced_by_the_next_try_and_goes_
     lab.fault("tide-general-spare*", "hang-for-good")
     with folder.editing() as spec:
         spec["talos"]["version"], spec["rollout"] = NEW, {"maxSurge": 1}
-        spec["timeouts"] |= {"reach": "30s"}
+        spec["timeouts"] |= {"reach": "30s", "node": "30s"}
     tried = set()
     for _ in range(2):
         assert "The roll stops here" in folder.run("converge", "--no-refresh", status=1).stderr
