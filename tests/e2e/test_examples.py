@@ -18,6 +18,7 @@ from talostack.machineconfig.config import MachineConfig
 
 ROOT = Path(__file__).resolve().parents[2]
 NODES = [*(f"demo-controlplane-{n}" for n in (1, 2, 3)), "demo-general-1", "demo-general-2"]
+ROLE = "node-role.kubernetes.io/general"
 
 
 def assert_only_the_image_is_left(cloud):
@@ -78,6 +79,9 @@ def test_the_example_builds_five_ready_nodes(lab, tmp_path, language):
         stack.assert_settled("--refresh")
         status = json.loads(stack.run("talostack", "status", "-o", "json").stdout)
         assert {node["name"]: node["phase"] for node in status["nodes"]} == dict.fromkeys(NODES, "ready")
+        stack.kubectl("label", "node", NODES[-1], f"{ROLE}-")
+        assert "cluster: updated" in stack.run("talostack", "converge", "--no-refresh").stdout
+        assert ROLE in stack.nodes()[NODES[-1]]["metadata"]["labels"]
     finally:
         stack.destroy()
     assert_only_the_image_is_left(lab.openstack())

@@ -71,7 +71,7 @@ def test_a_killed_update_is_cleared_up_and_finished(lab, program):
                 if "--skip-preview" in process.cmdline():
                     process.kill()
         run.wait(120)
-    said = program.run("converge")
+    said = program.run("converge", "--yes")
     assert "so its lock is removed" in said.stderr
     assert "cut off while it created slow" in said.stderr
     assert sorted(each.name for each in lab.openstack().compute.servers()) == [CONTROL_PLANE, FIRST, SECOND]
@@ -104,15 +104,19 @@ def test_watch_follows_the_program_and_leaves_the_rest_and_the_history_alone(lab
         program.tool("pulumi", "stack", "init", "selected-later")
         with program.editing() as spec:
             spec["rollout"] = {"paused": True}
-        watch.wait_for("cluster: updated")
+        watch.until(lambda: "cluster: updated" in watch.said() or "round: failure" in watch.said())
         program.tool("pulumi", "stack", "select", "dev")
         assert saved_declaration(program)["rollout"] == {"paused": True}
 
         cloud.compute.delete_server(old := servers(lab)[FIRST])
         with program.editing() as spec:
             spec["rollout"] = {}
-        inventory = program.path / "inventory"
-        watch.until(lambda: inventory.read_text().strip() == servers(lab).get(FIRST) != old, 900)
+
+        def is_replaced():
+            return (program.path / "inventory").read_text().strip() == servers(lab).get(FIRST) != old
+
+        watch.until(lambda: is_replaced() or watch.said().count("round: failure") > 1, 900)
+        assert is_replaced()
         watch.wait_for("round: success", since=watch.said().rfind("Plan for"))
         watch.stop()
     program.assert_settled()

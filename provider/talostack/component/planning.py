@@ -20,6 +20,7 @@ from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import Plan
 from talostack.plan.rescue import Rescue
 from talostack.preflight import installer_input
+from talostack.project import stops
 from talostack.resources import engine
 from talostack.resources.values import status_line
 from talostack.sources.interface import Review
@@ -92,6 +93,7 @@ def publish(run: Run, *, stops_for_restore: bool = False) -> None:
         sources={name: node.pool.source for name, node in cluster.nodes.items()},
         stops_for_restore=stops_for_restore,
         is_declaration_saved=outputs.is_declaration_saved(cluster),
+        stops=stops.of_program(cluster.spec) if cluster.owns_control_plane else None,
     )
     pulumi.log.info(reporting.MARK + codec.encode(data), cluster.component, ephemeral=True)
 

@@ -6,6 +6,7 @@ import os
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from talostack.errors import BadInput, Incomplete, Locked, PlanExceeded, TalostackError
 from talostack.nodes import run_socket
@@ -57,6 +58,8 @@ class Report:
     """Whether a restore's machines are ready, so that the error which follows is deliberate."""
     is_declaration_saved: bool = True
     """False if the state has another declaration. An edit such as a pause changes no resource, yet has to be saved."""
+    stops: dict[str, Any] | None = None
+    """The inputs that can stop maintenance, which count before an update has saved them."""
 
 
 def require_confirmation(plan: Plan) -> None:

@@ -62,6 +62,8 @@ class Metrics(Collector):
         """Records a plan at once, so that drift shows even if its repair fails or takes hours."""
         self.stacks = self.stacks | {result.name: result}
         self._planned.add(result.name)
+        if result.name == CLUSTER and result.report:
+            self.monitor.planned = result.report
 
     def record_certificates(self, deployed: Deployed | None) -> None:
         if deployed and deployed.is_complete:

@@ -54,6 +54,8 @@ class Monitor:
     """The last one that could be opened. Use it through `reopened`."""
     on_state: Callable[[Project, Deployed], None] = lambda *_: None
     """Gets each whole state that the monitor reads."""
+    planned: Report | None = None
+    """The cluster's last plan."""
     _watched: Watched | None = None
     _update: Report | None = None
     _failures: dict[str, str] = field(default_factory=dict)
@@ -116,7 +118,7 @@ class Monitor:
         if not (watched := self._watched):
             return
         began, previous = time.monotonic(), self.latest
-        watched = replace(watched, update=self._update)
+        watched = replace(watched, update=self._update, planned=self.planned)
         seen, spec = watched.look(previous.seen if previous else None), watched.spec
         seen = replace(seen, backup=self._backups(watched))
         found = tasks.all_findings(seen, spec)

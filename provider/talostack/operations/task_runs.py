@@ -63,7 +63,7 @@ class TaskRuns:
                 self._beside[task.name].failures = 0
                 with self._counted(task, self._between[task.name]), opened() as project:
                     prepared = self._prepared(project)
-                    watched = Watched.of(prepared, prepared.deployed())
+                    watched = replace(Watched.of(prepared, prepared.deployed()), planned=self.monitor.planned)
                     needs_round |= not watched.deployed.is_adoption_locked and task.run(prepared, watched, look.seen)
         return needs_round
 

@@ -15,7 +15,7 @@ from talostack.errors import BadInput, Locked, TalostackError
 from talostack.nodes import giving_way, planned_files
 from talostack.nodes.planned_files import Digests
 from talostack.operations import projects
-from talostack.operations.converge import Outcome, converge
+from talostack.operations.converge import Outcome, converge, preview
 from talostack.operations.metrics import Metrics
 from talostack.operations.monitor import PERIOD, reopened
 from talostack.operations.task_runs import back_off
@@ -121,6 +121,7 @@ class Rounds:
     known: Digests = field(default_factory=dict)
     is_soaking: bool = False
     """Whether the last round cut a canary's soak short, which the next goes on with."""
+    _previewed: Digests = field(default_factory=dict)
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[Project]:
@@ -140,7 +141,16 @@ class Rounds:
                 if not (last := self.metrics.monitor.project):
                     raise
                 project = stack.enter_context(reopened(last, self.options.interrupts))
+            else:
+                self._preview_if_edited(project)
             yield project
+
+    def _preview_if_edited(self, project: Project) -> None:
+        """Only running a program tells whether it now has a pause or a hold."""
+        if project.files is None and project.digests not in (self.known, self._previewed):
+            self._previewed = project.digests
+            with contextlib.suppress(TalostackError):
+                self.metrics.record_plan(preview(project, refresh=False).results[0])
 
     def run(self) -> str | None:
         """Runs a round, and returns its result. None if it did not start, as the files are changing again."""

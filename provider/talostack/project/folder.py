@@ -1,7 +1,6 @@
 """A project: one stack of a folder that has a cluster.yaml, or a Pulumi program of the user's own."""
 
 import contextlib
-import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -67,14 +66,17 @@ class Project:
     files: Files | None = None
     """None if the folder has a Pulumi program."""
     cluster: str | None = None
+    _digests: dict[str, str | None] = field(default_factory=dict)
 
     def log(self, message: str) -> None:
         self.engine.log(message)
 
-    @functools.cached_property
+    @property
     def digests(self) -> planned_files.Digests:
-        """The digests of what this project plans from."""
-        return self.files.digests if self.files else _program_digests(self.engine.folder)
+        """The digests of what this project plans from. A program's are those of the first call, in a copy too."""
+        if not (self.files or self._digests):
+            self._digests.update(_program_digests(self.engine.folder))
+        return self.files.digests if self.files else self._digests
 
     def require_files(self, instead: str) -> Files:
         """Returns the files. `instead` tells the user of a Pulumi program what to do."""

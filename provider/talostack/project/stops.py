@@ -30,6 +30,23 @@ def with_stops(spec: ClusterSpec, files: Files) -> ClusterSpec:
     return spec
 
 
+def of_program(spec: ClusterSpec) -> dict[str, Any]:
+    """Returns the inputs that can stop maintenance, and no others. Only a program's plan can tell them."""
+    pools = {name: {"repair": {"rebuild": pool.repair.rebuild}} for name, pool in spec.pools.items()}
+    return {
+        "rollout": {"paused": spec.rollout.paused},
+        "nodeOverrides": {name: {"hold": each.hold} for name, each in spec.node_overrides.items()},
+        "etcd": {"defragment": spec.etcd.defragment, "raiseQuota": spec.etcd.raise_quota},
+        "controlPlane": pools.pop(CONTROL_PLANE, {}),
+        "workers": pools,
+    } | ({"repair": {}} if spec.repair else {})
+
+
+def with_planned_stops(spec: ClusterSpec, planned: Mapping[str, Any] | None) -> ClusterSpec:
+    """Does for a program's last plan what `with_stops` does for the files."""
+    return _stopped_by(spec, planned, frozenset()) if planned else spec
+
+
 def _stopped_by(spec: ClusterSpec, inputs: Mapping[str, Any], unread: frozenset[Path]) -> ClusterSpec:
     def flag(*path: Any) -> bool | None:
         """Returns None for a value that is neither true nor false. That stops the work, to be safe."""

@@ -80,9 +80,14 @@ class UserProgram:
         planned_files.require_same_program(self.files)
         bound = targets.of_update(self._shown.planned, self.saved) if self.saved.resources else None
         try:
-            return engine.up(stack, None, _quiet(listener), losses, refresh=refresh, target=bound, message=_MESSAGE)
+            done = engine.up(stack, None, _quiet(listener), losses, refresh=refresh, target=bound, message=_MESSAGE)
         except PulumiError as error:
             raise TalostackError(f"{error}\n{_BEYOND_PLAN}") if _UNTARGETED in str(error) else error from None
+        # Pulumi shows a creation that it skips as a resource that stays the same.
+        known = {each.urn for each in self.saved.resources}
+        if skipped := [name_of(each.urn) for each in done.planned if not each.differs and each.former not in known]:
+            done.warnings.append(f"The plan could not show {', '.join(skipped)}, so only the next run creates that.")
+        return done
 
 
 def _quiet(listener: Listener) -> Listener:

@@ -9,7 +9,7 @@ from talostack.nodes.session import Session, accepted_access, reach_kubernetes
 from talostack.plan.observation import Expectation, Observation, ObservedNode
 from talostack.project.deployed import Deployed
 from talostack.project.folder import Project
-from talostack.project.stops import with_stops
+from talostack.project.stops import with_planned_stops, with_stops
 from talostack.spec import bundle
 from talostack.spec.cluster import CONTROL_PLANE, ClusterSpec
 from talostack.spec.parse import parse
@@ -26,6 +26,8 @@ class Watched:
     """The plan of the update that is running, which knows of nodes and addresses that the state does not."""
     later: Deployed | None = None
     """A state from the middle of an update. It may lack the outputs, but has the newest CAs."""
+    planned: Report | None = None
+    """The last plan of the user's program, whether or not an update followed."""
 
     @classmethod
     def of(cls, project: Project, deployed: Deployed) -> "Watched":
@@ -36,7 +38,9 @@ class Watched:
     @property
     def spec(self) -> ClusterSpec:
         """The last update's declaration, with whatever stops work in the files as they are now."""
-        return with_stops(self.declared, self.project.files) if self.project.files else self.declared
+        if self.project.files:
+            return with_stops(self.declared, self.project.files)
+        return with_planned_stops(self.declared, self.planned.stops if self.planned else None)
 
     def session(self, log: waiting.Log = lambda _: None) -> Session:
         return Session(accepted_access(*self._access()), log)

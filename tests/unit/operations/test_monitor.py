@@ -18,6 +18,7 @@ from talostack.operations import health
 from talostack.operations.monitor import Monitor, state_may_be_old
 from talostack.plan.stored import ROTATING
 from talostack.plan.summary import Summary
+from talostack.project import stops
 from talostack.project.deployed import Deployed
 from talostack.project.engine import Engine
 from talostack.project.events import STEP
@@ -26,6 +27,7 @@ from talostack.project.folder import Project
 from talostack.project.state import Resource, Snapshot
 from talostack.project.watched import Watched
 from talostack.spec.children import Child, Verb
+from talostack.spec.parse import parse
 from talostack.spec.tokens import CLUSTER_TYPE
 from unit.declarations import SMALLEST, WITH_WORKER, WORKER, merged
 from unit.observations import DEAD, node, observation
@@ -146,6 +148,28 @@ def test_a_pause_or_a_hold_counts_before_it_is_deployed(site, edit, paused, held
     site.file.write_text(site.file.read_text() + edit)
     site.monitor.look()
     assert (site.monitor.latest.spec.rollout.paused, WORKER in site.looks[-1][1].held) == (paused, held)
+
+
+def test_what_a_programs_plan_stops_counts_before_it_is_deployed(site):
+    def allowed(edit):
+        planned = replace(report({}), stops=stops.of_program(parse(merged(declared, edit), "prod").spec))
+        site.monitor.planned = codec.decode(Report, codec.encode(planned))
+        site.monitor.look()
+        spec = site.monitor.latest.spec
+        rebuilds = spec.workers["general"].repair.rebuild
+        return [not spec.rollout.paused, not site.looks[-1][1].held, bool(spec.repair), rebuilds, spec.etcd.defragment]
+
+    declared = merged(DECLARED, {"repair": {}, "workers": {"general": {"repair": {"rebuild": True}}}})
+    site.monitor.follow(replace(site.project, files=None), site.deployed(declared=declared))
+    assert allowed({}) == [True] * 5
+    edits = [
+        {"rollout": {"paused": True}},
+        {"nodeOverrides": {WORKER: {"hold": True}}},
+        {"repair": None},
+        {"workers": {"general": {"repair": {"rebuild": False}}}},
+        {"etcd": {"defragment": False}},
+    ]
+    assert [allowed(edit).index(False) for edit in edits] == [0, 1, 2, 3, 4]
 
 
 def test_a_deployed_pause_counts_until_an_update_has_lifted_it(site):

@@ -17,6 +17,7 @@ from talostack.operations.task_runs import TaskRuns
 from talostack.operations.tasks import Task
 from talostack.project.engine import Engine
 from talostack.project.folder import Project, ProjectOptions
+from talostack.project.reporter import CLUSTER, StackResult
 from talostack.project.watched import Watched
 from unit.observations import look, observation
 
@@ -31,7 +32,7 @@ class Bench:
         task = Task("mend", lambda *_: self.why, self._run("between"), during_round=self._run("beside"))
         self.runs = TaskRuns(Monitor(log=self.logged.append), tasks=[task])
         monkeypatch.setattr(Project, "deployed", lambda _: SimpleNamespace(is_adoption_locked=False))
-        monkeypatch.setattr(Watched, "of", lambda _, deployed: SimpleNamespace(deployed=deployed))
+        monkeypatch.setattr(Watched, "of", lambda project, deployed: Watched(project, deployed, None))
         self.look()
 
     def _run(self, where):
@@ -131,6 +132,27 @@ def test_a_task_uses_the_files_as_they_last_were_while_they_are_broken(monkeypat
     with watch.Rounds(options, None, metrics, None, dry_run=False, backup=True).opened_for_task() as project:
         assert (project.stack, project.engine.workdir.is_dir()) == ("prod", True)
         assert project.engine.interrupts is options.interrupts
+
+
+def test_an_edited_program_is_previewed_once_before_a_task_even_if_it_is_broken(tmp_path, monkeypatch):
+    def preview(*_, **__):
+        if isinstance(answer := answers.pop(0), Exception):
+            raise answer
+        return SimpleNamespace(results=[StackResult(CLUSTER, report=answer)])
+
+    def open_twice_after_an_edit(code):
+        (tmp_path / "__main__.py").write_text(code)
+        for _ in range(2):
+            with rounds.opened_for_task():
+                pass
+
+    engine, answers = replace(PROJECT.engine, folder=tmp_path), ["paused", TalostackError("a syntax error")]
+    monkeypatch.setattr(projects, "opened", lambda *_, **__: contextlib.nullcontext(Project(engine, "prod")))
+    monkeypatch.setattr(watch, "preview", preview)
+    rounds = watch.Rounds(None, None, Metrics("prod"), None, dry_run=False, backup=True)
+    open_twice_after_an_edit("paused = True")
+    open_twice_after_an_edit("paused = (")
+    assert (answers, rounds.metrics.monitor.planned) == ([], "paused")
 
 
 def test_a_task_gets_its_round_despite_the_back_off_but_not_again_and_again(monkeypatch):

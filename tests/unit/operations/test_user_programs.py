@@ -235,6 +235,18 @@ def test_the_cluster_goes_on_alone_if_the_rest_cannot_be_planned(engine):
     assert engine.touched(NODE, RECORD) == [NODE]
 
 
+def test_a_resource_that_only_the_update_declares_is_named(engine):
+    engine.steps = [step("update", RECORD)]
+    up = engine.up
+
+    def up_with_more(*arguments, **options):
+        engine.events = [{"resourcePreEvent": {"metadata": step("same", SCRIPT)}}]
+        return up(*arguments, **options)
+
+    engine.up = up_with_more
+    assert engine.converge().warnings == ["The plan could not show script, so only the next run creates that."]
+
+
 def test_only_what_our_resources_log_is_shown(engine, capsys):
     said = {ROOT: "a secret", SCRIPT: "a secret", NODE: "draining"}
     engine.steps = [step("update", NODE)]
