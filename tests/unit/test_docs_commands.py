@@ -20,7 +20,7 @@ NOT_RUN = {
     "README.md#try-it": "it starts the tests. One of them runs `make demo`.",
 }
 PROGRAMS = {"talostack", "pulumi", "talosctl", "kubectl", "openstack", "tofu", "helm", "pip", "npm", "go", "git", "age"}
-LANGUAGES = {"sh", "yaml", "python", "text"}
+LANGUAGES = {"sh", "yaml", "json", "python", "text"}
 # The helpers of tests/support, and the words that they add to their arguments.
 HELPERS = {
     **dict.fromkeys(["up", "resume", "up_until"], "pulumi up"),
