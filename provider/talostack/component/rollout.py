@@ -119,9 +119,10 @@ class Rollout:
             await asyncio.to_thread(manifests.record, self._session, plan.manifests.unrecorded)
         await self._backups.before(schedule.first_reason(plan, self._upgraded))
         await repairs.start(self._run, self._one_off, self._access)
-        first = list(itertools.chain(*plan.first))
+        first = [name for name in itertools.chain(*plan.first) if name not in plan.spares.names]
         await self._declare_first_servers(first)
         await self._converge(plan.first)
+        await self._declare_spares()
         if cluster.owns_control_plane:
             await self._prune(Child.PRUNE_CONTROL_PLANES, plan.leaving_control_planes)
         if plan.leaving_control_planes or schedule.rebuilt_control_planes(plan, first):
@@ -157,6 +158,15 @@ class Rollout:
             await protection.declare_flag(cluster, self._protected)
         if cluster.owns_control_plane:
             await self._issue_credentials()
+
+    async def _declare_spares(self) -> None:
+        """Declares the spares that are not serving. They follow the other new nodes, so a failure stops no repair."""
+        names, nodes = self._plan.spares.names, self._nodes.values()
+        if waves := tuple(filter(None, (tuple(each for each in wave if each in names) for wave in self._plan.first))):
+            await self._declare_nodes(waves)
+        if any(node.spare and not node.control_plane for node in nodes):
+            for source in self._cluster.sources:
+                await source.balance_workers()
 
     async def _disrupt(self, wave: tuple[str, ...]) -> None:
         await self._pace(wave)
@@ -267,8 +277,9 @@ class Rollout:
 
     def _is_unused_spare(self, name: str, child: str) -> bool:
         """Returns whether this child is not to be created, as the run only keeps what the spare already has."""
-        plan = self._nodes[name]
-        return plan.spare and not (plan.actions or self._cluster.saved.may_have(child))
+        plan, live = self._nodes[name], self._live
+        has_joined = live and live.is_in_service(name) and live.nodes[name].record
+        return plan.spare and not (plan.actions or has_joined or self._cluster.saved.may_have(child))
 
     async def _converge(self, waves: Waves) -> None:
         # A WorkerPool's cluster outlives it, so its nodes have to leave even in a destroy.

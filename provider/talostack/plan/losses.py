@@ -186,7 +186,7 @@ def declared_loss(nodes: Sequence[str], name: str, description: str) -> Loss:
 
 def _emptied_pools(desired: DesiredCluster, plan: Plan, live: ObservedCluster) -> Iterator[Loss]:
     leaving = defaultdict(list)
-    for name in sorted(plan.leaving_workers):
+    for name in sorted(set(plan.leaving_workers) - plan.spares.names):
         leaving[live.nodes[name].labels.get(labels.POOL, "unknown")].append(name)
     for pool in sorted(leaving.keys() - {node.labels.get(labels.POOL) for node in desired.nodes}):
         yield declared_loss(leaving[pool], POOL + pool, f"empty the pool {pool}")

@@ -44,7 +44,8 @@ def choose(
     for node in (each for each in existing if each.name in live.names):
         pool = _members(pool_path(node.pool_name), declared)
         # One that has failed is of no use. But a control plane may hold etcd, whatever its Node reports.
-        works = (is_serving(node.name, live) or node.name in members) and not node.override.retired
+        works = node.name in members if node.is_control_plane else is_serving(node.name, live)
+        works = works and not node.override.retired
         if held or node.override.hold or (works and (_to_cover(pool, plan, live) or _unfinished(pool, plan, live))):
             chosen[node.name] = node
     return dict(sorted(chosen.items()))
@@ -62,8 +63,11 @@ def _needed(
         stays_dead = any(plan.nodes[each.name].unreachable and not plan.nodes[each.name].actions for each in pool)
         first_zone = next(iter(spec.pools[pool_name].zones), "")
         zones = Counter([first_zone] if zones and not stays_dead else [])
+    # A control plane that has left etcd, or that a restore has dropped, does not join it again.
+    former = {name for name, node in live.nodes.items() if node.control_plane and node.record}
+    former -= {member.name for member in live.members}
     for zone, drained in zones.items():
-        yield from spares.in_zone(spec, pool_name, zone, min(limit, drained))
+        yield from spares.in_zone(spec, pool_name, zone, min(limit, drained), former)
 
 
 def _members(pool: Path, nodes: Iterable[DesiredNode]) -> list[DesiredNode]:

@@ -197,6 +197,9 @@ class Source(ABC):
     async def server(self, node: Node, plan: NodePlan, user_data: str | None, guards: Guards) -> Server:
         """Declares the node's machine, and returns once it exists."""
 
+    async def balance_workers(self) -> None:
+        """Has the workers' load balancers use every node, before a roll with spares. Otherwise `finish` does that."""
+
     async def finish(self) -> None:
         """Declares the rest, once every declared node has joined and before workers are removed."""
 

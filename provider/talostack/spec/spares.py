@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 from talostack.spec.cluster import ClusterSpec, pool_path
 from talostack.spec.nodes import Node
@@ -33,11 +33,12 @@ def named(spec: ClusterSpec, names: Iterable[str]) -> dict[str, Node]:
     return {each[0]: spare(spec, pools[each[1]], int(each[2])) for each in found if each[1] in pools}
 
 
-def in_zone(spec: ClusterSpec, pool_name: str, zone: str, count: int) -> list[Node]:
+def in_zone(spec: ClusterSpec, pool_name: str, zone: str, count: int, unusable: Container[str] = ()) -> list[Node]:
     """Returns the pool's first spares in a zone, which is empty for a pool that lists none."""
     zones = spec.pools[pool_name].zones or [zone]
     every = (spare(spec, pool_name, number) for number in itertools.count(zones.index(zone) + 1, len(zones)))
-    return list(itertools.islice((node for node in every if not node.override.retired), count))
+    usable = (node for node in every if not (node.override.retired or node.name in unusable))
+    return list(itertools.islice(usable, count))
 
 
 def at_most(spec: ClusterSpec) -> list[Node]:

@@ -3,6 +3,7 @@
 import sys
 from dataclasses import dataclass
 
+from talostack.plan.surge import NEXT_UPDATE
 from unit.component.fake_engine import Engine
 from unit.component.fake_site import Site
 from unit.component.scenarios import BALANCERS, CLUSTER, METAL, NEW_TALOS, OPENSTACK, PODS, recover
@@ -34,7 +35,7 @@ def roll(engine, inputs, spare, kind=CLUSTER, name="prod"):
     engine.run("preview", kind, name, inputs, preview=True)
     outputs = engine.run("roll", kind, name, inputs)
     assert outputs["nodes"][spare]["spare"], outputs["nodes"]
-    assert [each.partition(", as")[0] for each in outputs["waiting"]] == [f"{spare}: remove this spare: waits"]
+    assert f"{spare}: remove this spare: waits, as {NEXT_UPDATE}" in outputs["waiting"], outputs["waiting"]
     assert engine.site.nodes[spare]["metadata"]["labels"]["talostack.io/spare"] == "true"
 
 
@@ -64,13 +65,18 @@ def openstack(engine):
     remove(engine, inputs, SPARE)
 
 
-def control_plane(engine):
-    """Behind a load balancer, and with one floating IP for all."""
+def balancers(engine):
+    """The control planes have one floating IP for all."""
     inputs = merged(BALANCERS, {"controlPlane": {"exposeKeysInUserData": True}})
     engine.run("create", CLUSTER, "prod", inputs)
-    inputs |= {"rollout": {"maxSurge": 1}, "nodeOverrides": {"prod-controlplane-1": {"generation": 1}}}
+    inputs |= {"rollout": {"maxSurge": 1}, "nodeOverrides": {"prod-general-1": {"generation": 1}}}
+    engine.lines = []
+    roll(engine, inputs, SPARE)
+    order = [line.split()[1] for line in engine.lines[engine.lines.index("# roll") :] if line.startswith(("+", "~"))]
+    assert order.index(SPARE) < order.index("prod-ingress-members-80") < order.index("prod-general-1-server"), order
+    inputs["nodeOverrides"]["prod-controlplane-1"] = {"generation": 1}
     roll(engine, inputs, CONTROL_PLANE_SPARE)
-    assert children(engine, CONTROL_PLANE_SPARE) == ["", "-member-6443", "-port", "-server"]
+    assert children(engine, CONTROL_PLANE_SPARE) == ["", "-member-50001", "-member-6443", "-port", "-server"]
     config = engine.site.machines[engine.outputs_of(f"{CONTROL_PLANE_SPARE}-port")["allFixedIps"][0]].config
     assert engine.outputs_of("prod-talos-ip")["address"] in config.get("machine.certSANs")
     remove(engine, inputs, CONTROL_PLANE_SPARE)
@@ -86,13 +92,20 @@ def pods(engine):
 def worker_pool(engine):
     cluster = METAL | {"workers": {}, "issueJoinToken": True}
     token = engine.run("create", CLUSTER, "prod", cluster)["joinToken"]
-    inputs = {"joinToken": token, "flavor": "large", "talos": METAL["talos"], "kubernetes": METAL["kubernetes"]}
+    inputs = {
+        "joinToken": token,
+        "flavor": "large",
+        "count": 2,
+        "talos": METAL["talos"],
+        "kubernetes": METAL["kubernetes"],
+    }
     inputs["openstack"] = {"network": {"name": "shared"}, "allow": {"nodes": ["192.0.2.0/24"]}}
     engine.run("create", "WorkerPool", "general", inputs)
-    roll(engine, inputs | SURGE, SPARE, "WorkerPool", "general")
+    inputs |= NEW_TALOS | {"rollout": {"maxSurge": 2}}
+    roll(engine, inputs, "prod-general-spare2", "WorkerPool", "general")
     engine.run("the cluster leaves it alone", CLUSTER, "prod", cluster)
     assert SPARE in engine.site.nodes
-    remove(engine, inputs | SURGE, SPARE, "WorkerPool", "general")
+    remove(engine, inputs, SPARE, "WorkerPool", "general")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 
-@pytest.mark.parametrize("name", ["openstack", "control_plane", "pods", "worker_pool"])
+@pytest.mark.parametrize("name", ["openstack", "balancers", "pods", "worker_pool"])
 def test_one_update_adds_a_spare_and_the_next_removes_it(name, tmp_path, talosctl):
     variables = {key: value for key, value in os.environ.items() if not key.startswith(("OS_", "PULUMI_"))}
     variables |= {

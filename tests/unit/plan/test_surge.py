@@ -36,7 +36,11 @@ class Update:
         declared, self.rotation = declared_nodes(spec), more.pop("rotation", Rotation())
         self.talos, self.kubernetes, self.more = talos, kubernetes, more
         placed = {node.name: host(machine_spec=replace(SHAPE, zone=node.zone or "az1")) for node in declared}
-        self.live = live = look({name: each for name, each in (placed | (hosts or {})).items() if each})
+        live, outside = (
+            look({n: each for n, each in (placed | (hosts or {})).items() if each}),
+            more.pop("outside_etcd", ()),
+        )
+        self.live = live = replace(live, members=tuple(each for each in live.members if each.name not in outside))
         existing = spares.named(spec, [*live.names, *saved])
         plain = self._desired(declared)
         base = decide(plain, surge.without(live, existing), held)
@@ -234,6 +238,12 @@ def test_a_spare_control_plane_is_never_rebooted_and_leaves_without_consent():
     update = Update(hosts={CP_SPARE: host()})
     assert update.plan.leaving_control_planes == (CP_SPARE,)
     assert losses.declared_by(update.desired, update.plan, update.live) == []
+
+
+def test_a_spare_that_a_restore_has_dropped_from_etcd_gives_way_to_a_new_one():
+    update = Update(REBUILD, hosts={CP_SPARE: dead()}, outside_etcd=[CP_SPARE])
+    assert (update.plan.leaving, update.plan.problems) == ((CP_SPARE,), ())
+    assert update.plan.disruptive == (("prod-controlplane-spare2",), (CP,))
 
 
 def test_three_control_planes_get_one_spare_and_none_beside_a_dead_member():

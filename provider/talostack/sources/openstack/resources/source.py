@@ -67,6 +67,7 @@ class OpenStack(Source):
         self._ipv6 = Ipv6Survey(self._access, self._extra_networks, self.is_recovering)
         self._first_contact = FirstContact(self._access)
         self._imports: Imports | None = None
+        self._is_balanced = False
         self._restores = False
 
     @property
@@ -223,14 +224,18 @@ class OpenStack(Source):
         versions = self._review.contract, kubernetes_at_turn(self._review.plan, name)
         return Expected(name, endpoint or "", *versions, cluster_id, uuid=await known(server.id), own_address=own)
 
+    async def balance_workers(self) -> None:
+        network = self._servers.network
+        for balancer in () if self._is_balanced else network.balancers.values():
+            balancer.declare_batches(network.addresses)
+            await balancer.wait()
+        self._is_balanced = True
+
     async def finish(self) -> None:
         await self._servers.finish()
         if self._imports:
             await self._imports.take_retained_volumes(self._servers.network.options)
-        network = self._servers.network
-        for balancer in network.balancers.values():
-            balancer.declare_batches(network.addresses)
-            await balancer.wait()
+        await self.balance_workers()
         for resource in self._imports.left_out if self._imports else ():
             pulumi.log.warn(
                 f"The declaration does not give the {resource}, so it stays outside the state.", self.parent
