@@ -44,6 +44,8 @@ def plan_lines(result: StackResult) -> Iterator[str]:
         yield f"{operation} {count} x {kind_of(token)}" + ("" if is_long else f": {', '.join(names)}")
     renewed = (each for each in steps if each.operation == "replace" and Child.KUBECONFIG.owner(each.name))
     yield from ("renew the certificates of the kubeconfig and the talosconfig" for _ in renewed)
+    if result.has_unsaved_edit and not result.changes:
+        yield "save the edited declaration"
     if result.removal:
         yield result.removal
 

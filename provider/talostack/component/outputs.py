@@ -56,11 +56,12 @@ def _declaration(cluster: ResolvedCluster) -> str:
     return json.dumps(cluster.declaration.given, sort_keys=True, default=str)
 
 
-def is_declaration_saved(cluster: ResolvedCluster) -> bool:
+def is_declaration_saved(cluster: ResolvedCluster) -> bool | None:
     """A WorkerPool saves none."""
     if not (cluster.owns_control_plane and cluster.id and cluster.saved.is_known):
         return True
-    return cluster.saved.outputs_of(cluster.id).get(DECLARATION) == _declaration(cluster)
+    saved = cluster.saved.outputs_of(cluster.id).get(DECLARATION)
+    return saved == _declaration(cluster) if saved else None
 
 
 async def pool_outputs(

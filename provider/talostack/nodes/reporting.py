@@ -56,8 +56,8 @@ class Report:
     """Where each node's machine comes from."""
     stops_for_restore: bool = False
     """Whether a restore's machines are ready, so that the error which follows is deliberate."""
-    is_declaration_saved: bool = True
-    """False if the state has another declaration. An edit such as a pause changes no resource, yet has to be saved."""
+    is_declaration_saved: bool | None = True
+    """An edit such as a pause changes no resource, yet has to be saved. None if an older release has saved none."""
     stops: dict[str, Any] | None = None
     """The inputs that can stop maintenance, which count before an update has saved them."""
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 STEP = "command:local:Command"
 _STACK = "pulumi:pulumi:Stack"
+_UNKNOWN = "04da6b54-80e4-46f7-96ec-b56ff0331ba9"
 _OPERATIONS = ("create", "update", "replace", "delete", "import")
 _BOOKKEEPING = re.compile(r"pulumi:(providers:|pulumi:Stack$|index:Stash$)")
 _NOISE = re.compile(
@@ -56,7 +57,6 @@ class Planned:
     former: str
     """Its URN in the state, which differs if it has an alias."""
     differs: bool
-    provider: str = ""
 
     @classmethod
     def of(cls, step: "automation.StepEventMetadata") -> "Planned":
@@ -64,7 +64,7 @@ class Planned:
             each and (each.urn, each.provider, each.protect, each.retain_on_delete) for each in (step.old, step.new)
         )
         differs = step.op.value != "same" or old != new
-        return cls(step.op.value, step.type, step.urn, step.old.urn if step.old else step.urn, differs, step.provider)
+        return cls(step.op.value, step.type, step.urn, step.old.urn if step.old else step.urn, differs)
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ class Transcript:
 
     def _ended(self, step: "automation.StepEventMetadata", kind: Literal["ended", "failed"]) -> None:
         if step.type == _STACK and step.old and step.new:
-            self.has_new_outputs = _comparable(step.old.outputs or {}) != _comparable(step.new.outputs or {})
+            self.has_new_outputs = _differs(step.old.outputs or {}, step.new.outputs or {})
         if change := self._running.pop(step.urn + step.op.value, None):
             self.listener(Activity(change.name, kind, str(change), change))
 
@@ -187,11 +187,13 @@ def _node_of_server(change: Change) -> str | None:
     return Child.SERVER.owner(change.name) if kind_of(change.type) == "Instance" else None
 
 
-def _comparable(value: Any) -> Any:
-    """Returns an output without the mark that only a preview puts on an exported resource."""
-    if isinstance(value, dict):
-        return {key: _comparable(item) for key, item in value.items() if key != "@isPulumiResource"}
-    return list(map(_comparable, value)) if isinstance(value, list) else value
+def _differs(old: Any, new: Any) -> bool:
+    """Compares outputs. A preview calls every unset output unknown, and marks an exported resource."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return any(_differs(old.get(key), new.get(key)) for key in {*old, *new} - {"@isPulumiResource"})
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return any(map(_differs, old, new))
+    return new not in (old, _UNKNOWN)
 
 
 def kind_of(token: str) -> str:

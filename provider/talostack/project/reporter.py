@@ -75,6 +75,10 @@ class StackResult:
         return [each.summary for each in (self.report, *self.other_reports) if each]
 
     @property
+    def has_unsaved_edit(self) -> bool:
+        return any(each.is_declaration_saved is False for each in (self.report, *self.other_reports) if each)
+
+    @property
     def is_reachable(self) -> bool:
         """False if the run found the cluster unreachable."""
         return self.summary is None or self.summary.reachable

@@ -49,7 +49,7 @@ class Run:
                 engine = run.engine if saved else context.enter_context(run.engine.scratch(stack))
                 result.take(shown := self.preview(engine, stack, program))
             self.check_plan()
-            if saved and not result.changes and program.has_same_results():
+            if saved and not (result.changes or result.has_unsaved_edit) and program.has_same_results():
                 result.state = "unchanged"
             self.reporter.planned(result)
             if self.dry_run:

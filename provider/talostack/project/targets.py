@@ -9,7 +9,6 @@ from talostack.spec.pools import SOURCES
 from talostack.spec.tokens import CLUSTER_TYPE, PACKAGE, POOL_TYPE
 
 WITH_NODES = (CLUSTER_TYPE, POOL_TYPE)
-_PROVIDER = "pulumi:providers:"
 
 
 def _types(urn: str) -> list[str]:
@@ -75,7 +74,4 @@ def of_update(plan: Collection[Planned], saved: Snapshot) -> list[str]:
         if is_of_nodes(each.urn) and (each.differs or is_bookkeeping or each.type in WITH_NODES):
             is_covered = each.former == each.urn and each.type.partition(":")[0] in packages
             found |= set() if is_covered else {_only(each.urn), _only(each.former)}
-    # No event shows a default provider, so one that a newer version has replaced is known by having no users.
-    used = {each.provider for each in plan if each.operation != "delete"}
-    defaults = (each for each in saved.resources if each.type.startswith(_PROVIDER) and each.name.startswith("default"))
-    return sorted(found | {_only(each.urn) for each in defaults if f"{each.urn}::{each.id}" not in used})
+    return sorted(found)

@@ -1,5 +1,6 @@
 """Previews and updates the user's own program. It refreshes only Talostack's resources, and keeps to the plan."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -14,6 +15,7 @@ from talostack.spec.tokens import CLUSTER_TYPE
 
 # What `pulumi stack history` shows for the update.
 _MESSAGE = "Converged by Talostack"
+_DEFAULT_PROVIDER = re.compile(r"::pulumi:providers:[^:]+::default")
 _UNTARGETED = "not specified in"
 _BEYOND_PLAN = "The program no longer matches its plan, so the update stopped. Run the command again for a new plan."
 
@@ -60,7 +62,9 @@ class UserProgram:
         """Whether the last preview would leave the state as it is: its outputs, options and declarations too."""
         shown = self._shown
         is_saved = all(report.is_declaration_saved for report in shown.reports.values())
-        return is_saved and not (shown.has_new_outputs or any(each.differs for each in shown.planned))
+        # A default provider comes and goes with the calls that a run happens to make.
+        lasting = (each for each in shown.planned if not _DEFAULT_PROVIDER.search(each.urn))
+        return is_saved and not (shown.has_new_outputs or any(each.differs for each in lasting))
 
     def require_same_clusters(self, *, may_create: bool) -> None:
         """Refuses a plan that destroys a cluster or a pool, which no --yes covers, or one that creates a cluster."""

@@ -12,6 +12,7 @@ from talostack.nodes.tasks import Endpoints, SessionSettings
 from talostack.plan import losses
 from talostack.plan.summary import Summary
 from talostack.project.events import Change, Transcript
+from talostack.project.programs import Program
 from talostack.project.reporter import StackResult
 from talostack.project.stacks import Run
 from talostack.project.state import Snapshot
@@ -27,7 +28,7 @@ def confirmed_by(reporter):
     plan.reports["prod"], given = codec.decode(Report, codec.encode(report)), []
     engine = SimpleNamespace(preview=lambda *_, **__: plan, up=lambda *its, **_: given.extend(its[3]) or plan)
     engine.with_variables = lambda _: engine
-    Run(engine, reporter, False).update(StackResult("cluster"), "prod", SimpleNamespace(), Snapshot())
+    Run(engine, reporter, False).update(StackResult("cluster"), "prod", Program(dict), Snapshot())
     return given
 
 

@@ -8,10 +8,12 @@ from unittest import mock
 import pytest
 
 from talostack.addons import api
+from talostack.cli.reporters import plan_lines
 from talostack.errors import BadInput, Locked, NotConfirmed, TalostackError
-from talostack.nodes.reporting import require_confirmation
+from talostack.nodes.reporting import Report, require_confirmation
 from talostack.operations import addon_runs, converge, destroy
 from talostack.plan.planner import Plan
+from talostack.plan.summary import Summary
 from talostack.project import programs, provider_errors
 from talostack.project.events import Change, Transcript
 from talostack.project.files import SECRET_SECTIONS, Files
@@ -176,6 +178,15 @@ def test_a_yes_does_not_cover_what_came_into_the_state_meanwhile():
                 StackResult("x"), "prod", programs.Program(dict), engine.snapshot("prod")
             )
     assert engine.done == []
+
+
+@pytest.mark.parametrize(("is_saved", "done"), [(True, []), (None, []), (False, ["up prod"])])
+def test_an_edit_that_changes_no_resource_is_saved_but_an_older_release_causes_no_update(is_saved, done):
+    engine, program, result = Engine(), programs.Program(dict), StackResult("cluster")
+    report = Report(Summary(True, {}, [], [], [], {}), None, {}, "", is_declaration_saved=is_saved)
+    engine.preview, program.results = lambda *_, **__: Transcript(str, reports={"prod": report}), {}
+    Run(engine, Reporter(), False).update(result, "prod", program, engine.snapshot("prod"))
+    assert (engine.done, list(plan_lines(result))) == (done, ["save the edited declaration"] * len(done))
 
 
 def test_a_yes_does_not_cover_a_node_that_came_into_the_plan_meanwhile(monkeypatch):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from pulumi.automation import EngineEvent
+from pulumi.runtime.rpc import UNKNOWN
 
 from talostack.backup.commands.backup import update_variables
 from talostack.backup.steps.backup import BY_COMMAND
@@ -160,12 +161,12 @@ def test_what_depended_on_a_deleted_resource_is_included_or_pulumi_would_keep_th
     assert engine.touched(deleted, RECORD) == [deleted, RECORD]
 
 
-def test_a_default_provider_that_nothing_uses_any_more_may_go(engine):
-    old, new = (urn(f"default_{n}", "pulumi:providers:aws") for n in (6, 7))
-    engine.state += [state_of(old), state_of(new)]
-    engine.steps = [step("update", DATABASE, provider=f"{new}::1")]
-    engine.converge()
-    assert engine.touched(old, new) == [old]
+def test_a_default_provider_that_nothing_uses_goes_with_the_next_update_but_causes_none(engine):
+    engine.steps = [step("delete", old := urn("default_6", "pulumi:providers:aws"))]
+    assert engine.converge().state == "unchanged"
+    engine.steps.append(step("update", DATABASE))
+    engine.converge(Reporter())
+    assert engine.touched(old) == [old]
 
 
 @pytest.mark.parametrize("operation", ["delete", "replace"])
@@ -219,7 +220,7 @@ def outputs(old, new):
 
 
 def test_an_edit_that_changes_no_resource_is_saved(engine):
-    engine.events = [outputs({"a": {"id": 1}}, {"a": {"id": 1, "@isPulumiResource": True}})]
+    engine.events = [outputs({"a": {"id": 1}}, {"a": {"id": 1, "unset": UNKNOWN, "@isPulumiResource": True}})]
     assert engine.converge().state == "unchanged"
     engine.reports = {"prod": report(is_declaration_saved=False)}
     assert engine.converge().state == "updated"
