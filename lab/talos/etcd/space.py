@@ -13,7 +13,7 @@ STRIKE_ONCE = frozenset({FILLS, FILLS_WITH_WASTE, FRAGMENTS, CORRUPT})
 
 QUOTA_FLAG = "quota-backend-bytes"
 _DEFAULT_QUOTA, _SMALL_QUOTA = 2 << 30, 256 << 20
-_WRITE = 256 << 10
+_LARGE_WRITE, _SMALL_WRITE = 256 << 10, 16 << 10
 
 
 def quota_setting(system: System) -> str:
@@ -36,14 +36,17 @@ async def strike(system: System, kind: str) -> None:
             member = system.disk.ephemeral.etcd.member_id
             await etcd.call("maintenance/alarm", action="ACTIVATE", memberID=member, alarm="CORRUPT")
         else:
-            await _write_history(etcd, _quota(system) * 0.6 if kind == FRAGMENTS else float("inf"))
+            await _write_history(etcd, _LARGE_WRITE, _quota(system) * (0.6 if kind == FRAGMENTS else 0.9))
+        if kind in (FILLS, FILLS_WITH_WASTE):
+            # Large writes leave gaps of a tenth of the file, and freeing those would already make room.
+            await _write_history(etcd, _SMALL_WRITE if kind == FILLS else _LARGE_WRITE, float("inf"))
         if kind in (FRAGMENTS, FILLS_WITH_WASTE):
             await _compact(etcd)
 
 
-async def _write_history(etcd: Etcd, size: float) -> None:
+async def _write_history(etcd: Etcd, step: int, size: float) -> None:
     """Writes one key again and again, as a controller in a hot loop does, until the file has that size or is full."""
-    key, value = encoded("/lab/history"), encoded("x" * _WRITE)
+    key, value = encoded("/lab/history"), encoded("x" * step)
     while int((await etcd.call("maintenance/status"))["dbSize"]) < size:
         try:
             await etcd.call("kv/put", key=key, value=value)
