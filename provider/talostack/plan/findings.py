@@ -8,7 +8,7 @@ from talostack import codec
 from talostack.plan import canary_record, canary_wording, etcd, safety
 from talostack.plan.etcd import EtcdMember
 from talostack.plan.observation import Backups, Observation, ObservedNode
-from talostack.spec.limits import GIB
+from talostack.plan.room import size_text
 
 
 class Kind(enum.StrEnum):
@@ -121,7 +121,7 @@ def _of_space(seen: Observation) -> Iterator[Finding]:
 
 
 def _nearly_full(member: EtcdMember, quota: int) -> Finding:
-    share = f"{member.size / quota:.0%} of its quota of {quota / GIB:.1f} GiB"
+    share = f"{member.size / quota:.0%} of its quota of {size_text(quota)}"
     message = f"etcd on {member.name} takes {share}, and {member.in_use / member.size:.0%} of that is in use."
     return Finding(Kind.ETCD_NEARLY_FULL, member.name, f"{message} At 100% Kubernetes takes no writes.")
 
