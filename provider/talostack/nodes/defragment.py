@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from talostack.clients.talos import snapshots
 from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
 from talostack.nodes import events
@@ -31,7 +32,8 @@ def member(session: Session, name: str, address: str) -> Defragmented:
         raise TalostackError(f"etcd is not defragmented: {reason}")
     session.log(f"defragmenting etcd on {name}")
     try:
-        talos.defragment_etcd(address, session.deadlines.node)
+        with snapshots.IN_PROGRESS:
+            talos.defragment_etcd(address, session.deadlines.node)
     except TalosError as error:
         fix = "`talosctl logs etcd` tells why"
         raise TalostackError(f"The defragmentation of etcd on {name} failed: {error}. {fix}.") from None

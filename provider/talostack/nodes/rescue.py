@@ -17,6 +17,7 @@ from talostack.plan.full_etcd import Rules
 from talostack.plan.node_plan import DesiredNode
 from talostack.plan.observed import Member
 from talostack.plan.rescue import ControlPlane, Rescue
+from talostack.plan.room import size_text
 from talostack.plan.services import StaticPods
 
 # Seconds between Talos's checks of its static pods.
@@ -107,16 +108,22 @@ def free_etcd(session: Session, plan: Rescue, source: str, before_each: Callable
     for target in rebooted:
         before_each()
         raise_quota(session, target, plan.configs[target.name])
-    disarm(session)
+    sizes = ", ".join(map(_filled, disarm(session).members))
     # A full etcd took no Event.
     for each in defragmented:
         each.record(session, "it was full")
     for name, config in plan.configs.items():
         why = f"Rebooted {name} without a drain, to set etcd's quota to {config.etcd_quota} bytes, as etcd was full."
         events.record(session, "EtcdQuotaRaised", why, node=name, warning=True)
-    why = "Disarmed etcd's alarm NOSPACE, as every member that answers has room again."
+    # The sizes also show what an interrupted cure did, which recorded nothing.
+    why = f"Disarmed etcd's alarm NOSPACE, as it has room again: {sizes}."
     events.record(session, "EtcdAlarmDisarmed", why, warning=True)
     return rebooted
+
+
+def _filled(member: etcd.EtcdMember) -> str:
+    of_quota = f" of {size_text(member.quota)}" if member.quota else ""
+    return f"{member.name} takes {size_text(member.size)}{of_quota}" if member.answers else f"{member.name} is down"
 
 
 def raise_quota(session: Session, target: Target, config: MachineConfig) -> None:
@@ -132,10 +139,10 @@ def raise_quota(session: Session, target: Target, config: MachineConfig) -> None
     defragment.wait_for_vote(session, target.name, target.address)
 
 
-def disarm(session: Session) -> None:
+def disarm(session: Session) -> etcd.Etcd:
     """Disarms etcd's alarm once every member that answers has room. Talos would disarm any other alarm too."""
 
-    def attempt() -> None:
+    def attempt() -> etcd.Etcd:
         seen = etcd_state.read(session)
         if set(seen.alarms) - {etcd.NO_SPACE}:
             raise TalostackError(etcd.advice(seen))
@@ -144,6 +151,7 @@ def disarm(session: Session) -> None:
         if not (voter := next((each for each in seen.members if each.votes), None)):
             raise NotYet("etcd has no leader", "`talosctl etcd status` tells more.")
         session.talos.disarm_etcd(voter.address)
+        return seen
 
     def takes_writes() -> None:
         if probe.etcd_is_full(session):
@@ -152,8 +160,9 @@ def disarm(session: Session) -> None:
 
     session.require_lease()
     session.log("disarming etcd's alarm")
-    session.retry("etcd to disarm its alarm", attempt)
+    found = session.retry("etcd to disarm its alarm", attempt)
     session.until("Kubernetes to take writes", takes_writes)
+    return found
 
 
 def wait_for_kubernetes(session: Session, targets: Sequence[Target]) -> None:

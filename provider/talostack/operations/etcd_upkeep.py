@@ -39,7 +39,8 @@ def run(project: Project, watched: Watched, seen: Observation) -> bool:
         if not due(seen, watched.spec):
             return False
         if seen.etcd.is_full:
-            _cure(project, watched, _plan_cure(watched, seen), require_lease)
+            plan = _plan_cure(watched, seen)
+            _cure(project, watched, plan, lambda: (require_lease(), _require_not_stopped(watched.spec, plan)))
             return True
         why = "much of its file was unused"
         for name in _in_turn(project, watched, lambda: _wasteful(watched.look(), watched.spec), require_lease, why):
@@ -83,6 +84,12 @@ def by_hand(project: Project, reporter: Reporter, *, force: bool, dry_run: bool)
 
 def _held(spec: ClusterSpec) -> list[str]:
     return [name for name, each in spec.node_overrides.items() if each.hold]
+
+
+def _require_not_stopped(spec: ClusterSpec, plan: Rescue) -> None:
+    """Raises for a pause or a hold that has come into the files since the plan. A full etcd takes no new brake."""
+    if spec.rollout.paused or {*plan.defragments, *plan.configs} & set(_held(spec)):
+        raise TalostackError("The cure of the full etcd stops here, as the files now have a pause or a hold.")
 
 
 def _why_stopped(seen: Observation, spec: ClusterSpec, windows: Sequence[holds.Window] = ()) -> str | None:
@@ -136,11 +143,11 @@ def _plan_cure(watched: Watched, seen: Observation, *, force: bool = False) -> R
     return plan
 
 
-def _cure(project: Project, watched: Watched, plan: Rescue, require_lease: Callable[[], None]) -> None:
+def _cure(project: Project, watched: Watched, plan: Rescue, before_each: Callable[[], object]) -> None:
     session = watched.session(project.log)
     for line in (plan.cause, *wording.of_rescue(plan)):
         project.log(line)
     if plan.changes_members and watched.spec.rollout.backup is not False:
         backup.before_rescue(project, watched.deployed)
-    rebooted = rescue.free_etcd(session, plan, watched.spec.control_plane.source, require_lease)
+    rebooted = rescue.free_etcd(session, plan, watched.spec.control_plane.source, before_each)
     rescue.wait_for_kubernetes(session, rebooted)

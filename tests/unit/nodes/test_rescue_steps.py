@@ -4,10 +4,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from talostack.clients.talos import snapshots
 from talostack.clients.talos.queries import EtcdStatus
 from talostack.errors import TalostackError
 from talostack.machineconfig.config import MachineConfig
-from talostack.nodes import events, rescue, waiting
+from talostack.nodes import defragment, events, rescue, waiting
 from talostack.nodes.tasks import Target
 from talostack.plan.full_etcd import Rules
 from talostack.plan.observed import Machine, Member
@@ -154,6 +155,12 @@ def test_the_alarm_stays_if_a_defragmentation_frees_too_little(cluster):
     with pytest.raises(TalostackError, match="cp1 still has no room"):
         rescue.free_etcd(cluster, Rescue(frees_etcd=True, defragments=("cp1",)), "metal", lambda: None)
     assert cluster.done == ["defragment cp1"]
+
+
+def test_no_snapshot_is_read_during_a_defragmentation(cluster):
+    cluster.defragment_etcd = lambda *_: cluster.done.append(snapshots.IN_PROGRESS.locked())
+    defragment.member(cluster, "cp1", "cp1")
+    assert (cluster.done, snapshots.IN_PROGRESS.locked()) == ([True], False)
 
 
 def test_no_member_is_defragmented_on_a_disk_that_cannot_take_the_copy(cluster):

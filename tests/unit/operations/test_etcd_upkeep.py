@@ -158,6 +158,22 @@ def test_a_defragmentation_that_frees_nothing_fails_so_that_watch_backs_off(clus
     assert cluster.done[::2] == ["cp2", "cp3", "cp1"]
 
 
+@pytest.mark.parametrize("edit", [HELD, {"rollout": {"paused": True}}])
+def test_a_new_pause_or_hold_stops_a_cure_between_two_members(cluster, monkeypatch, edit):
+    def free_etcd(_, plan, __, before_each):
+        for name in plan.defragments:
+            before_each()
+            cluster.done.append(name)
+            cluster.spec = spec(**edit)
+
+    cluster.seen, cluster.spec = seen(alarms=("NOSPACE",)), spec(rollout={"backup": False})
+    monkeypatch.setattr(etcd_upkeep, "_plan_cure", lambda *_: Rescue(frees_etcd=True, defragments=("cp1", "cp2")))
+    monkeypatch.setattr(etcd_upkeep.rescue, "free_etcd", free_etcd)
+    with pytest.raises(TalostackError, match="a pause or a hold"):
+        cluster.run()
+    assert cluster.done == ["cp1"]
+
+
 def test_by_hand_it_needs_no_window_and_no_waste_and_keeps_to_holds(cluster):
     cluster.seen, cluster.spec = seen(10, 10), spec(**CLOSED, **HELD)
     cluster.by_hand(dry_run=True)

@@ -6,6 +6,7 @@ A snapshot is kept only in an unnamed file, which disappears with the last proce
 import hashlib
 import os
 import tempfile
+import threading
 from pathlib import Path
 from typing import IO
 
@@ -19,6 +20,8 @@ _TRANSFER = 3600
 _DATABASE = "/var/lib/etcd/member/snap/db"
 # etcd assumes that a file ends with a checksum if its size is not a multiple of this.
 _SECTOR = 512
+# Held while a snapshot is read. A defragmentation would block its member until that transfer has ended.
+IN_PROGRESS = threading.Lock()
 
 
 def save(talos: Talos, node: str, snapshot: IO[bytes]) -> None:
@@ -26,7 +29,7 @@ def save(talos: Talos, node: str, snapshot: IO[bytes]) -> None:
     # On macOS, talosctl shares the file's position, and does not empty it.
     snapshot.seek(0)
     snapshot.truncate()
-    with tempfile.TemporaryDirectory(prefix="talostack-") as folder:
+    with IN_PROGRESS, tempfile.TemporaryDirectory(prefix="talostack-") as folder:
         Path(folder, "snapshot.part").symlink_to(path_of(snapshot.fileno()))
         talos.call(node, "etcd", "snapshot", f"{folder}/snapshot", timeout=_TRANSFER, lend=snapshot)
 
