@@ -40,7 +40,7 @@ def run(project: Project, watched: Watched, seen: Observation) -> bool:
             return False
         if seen.etcd.is_full:
             plan = _plan_cure(watched, seen)
-            _cure(project, watched, plan, lambda: (require_lease(), _require_not_stopped(watched.spec, plan)))
+            _cure(project, watched, plan, lambda: _require_not_stopped(watched.spec, plan, require_lease))
             return True
         why = "much of its file was unused"
         for name in _in_turn(project, watched, lambda: _wasteful(watched.look(), watched.spec), require_lease, why):
@@ -86,8 +86,9 @@ def _held(spec: ClusterSpec) -> list[str]:
     return [name for name, each in spec.node_overrides.items() if each.hold]
 
 
-def _require_not_stopped(spec: ClusterSpec, plan: Rescue) -> None:
+def _require_not_stopped(spec: ClusterSpec, plan: Rescue, require_lease: Callable[[], None]) -> None:
     """Raises for a pause or a hold that has come into the files since the plan. A full etcd takes no new brake."""
+    require_lease()
     if spec.rollout.paused or {*plan.defragments, *plan.configs} & set(_held(spec)):
         raise TalostackError("The cure of the full etcd stops here, as the files now have a pause or a hold.")
 
