@@ -1,8 +1,8 @@
 """A deployed cluster, with all that it takes to look at it again and again without the engine."""
 
-import functools
 from dataclasses import dataclass, replace
 
+from talostack.clients.kubernetes import Kubernetes
 from talostack.nodes import looking, tasks, waiting
 from talostack.nodes.reporting import Report
 from talostack.nodes.session import Session, accepted_access, reach_kubernetes
@@ -45,12 +45,15 @@ class Watched:
     def session(self, log: waiting.Log = lambda _: None) -> Session:
         return Session(accepted_access(*self._access()), log)
 
+    def kubernetes(self) -> Kubernetes:
+        """Logs in without Talos, unless the state's Kubernetes CA is no longer in effect."""
+        kubernetes_ca = bundle.ca((self.later or self.deployed).secrets_bundle, bundle.KUBERNETES)
+        return reach_kubernetes(*self._access(), kubernetes_ca)
+
     def look(self, previous: Observation | None = None) -> Observation:
         """Observes the cluster. Only by `previous` can it tell for how long a node has had no Node."""
-        session, (access, talos_cas) = self.session(), self._access()
-        kubernetes_ca = bundle.ca((self.later or self.deployed).secrets_bundle, bundle.KUBERNETES)
-        connect = functools.partial(reach_kubernetes, access, talos_cas, kubernetes_ca)
-        return looking.look(session, connect, self._expectation(session.limits), previous)
+        session = self.session()
+        return looking.look(session, self.kubernetes, self._expectation(session.limits), previous)
 
     def _access(self) -> tuple[tasks.Access, list[bundle.KeyPair]]:
         settings = self.deployed.access()[0].settings

@@ -1,6 +1,7 @@
 """When watch repairs nothing, and how it takes turns."""
 
 import os
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -157,6 +158,31 @@ def test_beside_its_own_round_watch_reboots_and_goes_no_further(cluster, holder,
             world.task.during_round(world.project, world, seen)
         world.wait(LOOK)
     assert world.verbs == verbs
+
+
+def test_a_watch_with_an_older_state_leaves_the_record_of_another_alone(cluster):
+    world = cluster(REBUILDS)
+    world.servers[W1].fault, world.updates_fail = "hang-for-good", True
+    world.watch(3 * AFTER)
+    assert world.records[W1].condemns(server := world.state[W1])
+    world.state[W1], world.lease = f"{W1}/0", "refused to this state"
+    world.kube[W1] = replace(world.kube[W1], record=replace(world.kube[W1].record, server=f"{W1}/0"))
+    world.watch(HOUR)
+    assert world.records[W1].condemns(server) and world.is_tainted(W1)
+
+
+def test_a_cloud_that_refuses_the_reboot_stays_a_finding_and_leads_to_no_rebuild(cluster):
+    def refuse(*_):
+        raise HttpError("Nova answers 403", 403)
+
+    world = cluster(REBUILDS)
+    world.servers[W1].fault, world.on_order = "hang-for-good", refuse
+    world.watch(2 * AFTER)
+    world.order(W1, "start")
+    world.watch(2 * AFTER)
+    for _ in range(40):
+        world.watch(1)
+        assert world.findings()[0][:2] == ("repair-stopped", W1) and world.records[W1].stage == "hard-rebooted"
 
 
 def test_a_damaged_record_stops_repairs_and_says_how_to_remove_it(cluster):

@@ -11,6 +11,7 @@ from talostack.plan.stored import CORDONED
 from unit.repair.world import AFTER, C1, C2, LOOK, PATIENCE, REBUILDS, START, TO_MISS, W1, W2, Killed
 
 HOUR = 3600
+LOCAL_VOLUME = Volume("pv", "uid", "db/data", affinity=((Requirement("kubernetes.io/hostname", "In", (W1,)),),))
 FULL_LADDER = [(W1, "reboot"), (W1, "stop"), (W1, "taint"), ("", "update"), (W1, "rebuild")]
 
 
@@ -98,6 +99,7 @@ def test_a_short_delay_still_leaves_a_server_the_time_to_boot(cluster):
 @pytest.mark.parametrize("has_node", [True, False])
 def test_a_server_that_is_gone_is_rebuilt_without_a_taint(cluster, has_node):
     world = cluster(REBUILDS)
+    world.local_volumes = [LOCAL_VOLUME]
     del world.servers[W1]
     if not has_node:
         del world.kube[W1]
@@ -266,8 +268,7 @@ def test_a_server_that_cannot_be_stopped_keeps_its_volumes(cluster):
 
 def test_a_local_volume_needs_consent_before_the_server_is_stopped(cluster):
     world = cluster(REBUILDS)
-    affinity = ((Requirement("kubernetes.io/hostname", "In", (W1,)),),)
-    world.local_volumes = [Volume("pv", "uid", "db/data", is_path=True, affinity=affinity)]
+    world.local_volumes = [LOCAL_VOLUME]
     world.servers[W1].fault = "hang-for-good"
     world.watch(2 * HOUR)
     assert world.verbs == [(W1, "reboot")] * 3 and "would lose volume/db/data" in world.findings()[0][2]

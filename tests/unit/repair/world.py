@@ -173,8 +173,11 @@ class World:
         settings = tasks.SessionSettings(tasks.Endpoints([], [], "https://api", "v1.12.6"))
         settings = replace(settings, limits=replace(settings.limits, allow_loss=self.spec.rollout.allow_loss))
         session = Session(tasks.Access("prod", None, settings), log)
-        session.kubernetes, session.talos = _Kubernetes(self), _Talos(self)
+        session.talos = _Talos(self)
         return session
+
+    def kubernetes(self):
+        return _Kubernetes(self)
 
     @contextlib.contextmanager
     def _held(self, *_):

@@ -50,7 +50,10 @@ class Repairer:
 
     @functools.cached_property
     def session(self) -> Session:
-        return self.watched.session(self.log)
+        session = self.watched.session(self.log)
+        # A session logs in through Talos, which the dead node may be the only way to.
+        session.kubernetes = self.watched.kubernetes()
+        return session
 
     def decide(self, seen: Observation, name: str, *, last_check: bool = False) -> tuple[Case, Step]:
         """Asks the node's source, and returns the next step. `last_check` adds a question that takes long."""

@@ -12,7 +12,7 @@ from talostack.project import leasing
 from talostack.project.folder import Project
 from talostack.project.watched import Watched
 from talostack.repair.commands.repairer import Repairer
-from talostack.repair.rules import guards, turns
+from talostack.repair.rules import guards, ladder, turns
 from talostack.repair.rules.ladder import Case, Step, Verb
 from talostack.spec.cluster import ClusterSpec
 
@@ -57,7 +57,7 @@ class Repairs:
             return False
         with leasing.held(project, watched.deployed):
             seen = watched.look(seen)
-            if not (chosen := _choose(repairer, seen, last_check=True)):
+            if not (chosen := _choose(repairer, seen, has_lease=True)):
                 return False
             return repairer.advance(seen, *chosen).verb is Verb.REBUILD
 
@@ -68,7 +68,7 @@ class Repairs:
             return
         chosen = self._first_look(repairer, seen) if repairer.holds_lease() else None
         if chosen and chosen[1].verb not in (Verb.STOP, Verb.REBUILD):
-            chosen = _choose(repairer, watched.look(seen))
+            chosen = _choose(repairer, watched.look(seen), has_lease=True)
             if chosen and chosen[1].verb not in (Verb.STOP, Verb.REBUILD):
                 repairer.take(*chosen)
 
@@ -88,12 +88,14 @@ def _why_stopped(seen: Observation, spec: ClusterSpec) -> str:
     return (spec.repair and has_dead and turns.why_stopped(seen, spec, spec.repair)) or ""
 
 
-def _choose(repairer: Repairer, seen: Observation, *, last_check: bool = False) -> tuple[Case, Step] | None:
-    """Records why each dead node waits, and returns the one step to take."""
+def _choose(repairer: Repairer, seen: Observation, *, has_lease: bool = False) -> tuple[Case, Step] | None:
+    """Records why each dead node waits, and returns the one step to take under the lease."""
     names = [node.name for node in turns.candidates(seen, repairer.watched.spec)]
-    decided = {name: repairer.decide(seen, name, last_check=last_check) for name in names}
+    decided = {name: repairer.decide(seen, name, last_check=has_lease) for name in names}
+    # Another run may be half-way through that stage, or know the node's server better than this state does.
+    left = [name for name, each in decided.items() if not has_lease and ladder.changes_stage(*each)]
     for case, step in decided.values():
-        if not step.verb.acts:
+        if not (step.verb.acts or case.node.name in left):
             repairer.take(case, step)
-    name = turns.whose_turn({name: step for name, (_, step) in decided.items()})
+    name = turns.whose_turn({name: step for name, (_, step) in decided.items()}) or next(iter(left), None)
     return decided[name] if name else None

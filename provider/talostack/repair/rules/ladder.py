@@ -77,7 +77,8 @@ def next_step(case: Case) -> Step:
         return _finish_fencing(case, record)
     power, kube = case.machine.power, case.node.kube
     if power is Power.GONE or (power is Power.DELETED and case.rebuilds):
-        if reason := _why_no_rebuild(case):
+        # Nothing is left to lose of a server that is gone, and the update has its own checks.
+        if power is Power.DELETED and (reason := _why_no_rebuild(case)):
             return _report(record, f"{case.machine.fact}, and {reason}")
         return _too_early(case, record) or _new_try(case, record, Verb.REBUILD, TO_REBUILD)
     if not (case.by_hand or _has_joined(case)):
@@ -96,6 +97,11 @@ def next_step(case: Case) -> Step:
 def is_fenced(case: Case, record: RepairRecord) -> bool:
     """Whether its pods and volumes may go to other nodes at once. A deleted server may still run on a lost host."""
     return record.condemns(case.server) and case.machine.power is Power.OFF
+
+
+def changes_stage(case: Case, step: Step) -> bool:
+    old, new = case.record, step.record
+    return old is not None and (new.stage, new.server) != (old.stage, old.server)
 
 
 def after_outage(case: Case, problem: str) -> Step:
@@ -175,7 +181,9 @@ def _too_early(case: Case, record: RepairRecord) -> Step | None:
     if (case.node.down_for or 0) < case.after or case.node.in_maintenance:
         return Step(Verb.BACK_OFF, "it does not count as dead yet", record)
     if case.now - record.outage < case.after:
-        return Step(Verb.BACK_OFF, "the cloud has only just answered again", record)
+        # A cloud that refuses every order still answers questions, and must not seem well in between.
+        waits = case.record.waits if case.record else ""
+        return Step(Verb.BACK_OFF, "the cloud has only just failed", replace(record, waits=waits))
     # Kubernetes's clock runs on while a server that somebody has just started boots.
     if case.now - case.machine.changed < min(case.patience, case.node.down_for or 0):
         return Step(Verb.BACK_OFF, "its machine has only just been started or moved", record)
@@ -184,7 +192,7 @@ def _too_early(case: Case, record: RepairRecord) -> Step | None:
 
 def _was_sent(case: Case, record: RepairRecord) -> bool:
     by_source = record.stage in (REBOOTED, FENCING)
-    return not by_source or record.sent or bool(case.machine.orders_after(record.mark))
+    return not by_source or record.sent or any(each.is_own_user for each in case.machine.orders_after(record.mark))
 
 
 def _through_talos(case: Case, record: RepairRecord) -> Step:
@@ -218,7 +226,7 @@ def _through_source(case: Case, record: RepairRecord) -> Step:
 
 def _why_no_rebuild(case: Case) -> str:
     # Otherwise a change that ruins nodes would go on to cost each of them its disks.
-    if case.node.kube and case.node.kube.maintenance and not case.by_hand and case.machine.power is not Power.GONE:
+    if case.node.kube and case.node.kube.maintenance and not case.by_hand:
         return "it is not rebuilt, because the update that took it out of service may be the cause"
     return case.why_not_rebuild and f"it cannot be rebuilt, because {case.why_not_rebuild}"
 
