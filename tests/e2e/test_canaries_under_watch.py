@@ -37,30 +37,33 @@ def soaked(folder):
     return canary.soaked if (canary := pending(folder)) else 0
 
 
+def wait_for_more_soak(watch):
+    before = soaked(watch.folder)
+    watch.until(lambda: soaked(watch.folder) > before)
+
+
 def test_a_soak_gives_way_to_edits_and_signals_and_a_dead_canary_stops_the_roll(lab, folder):
     since = len(lab.journal())
     with folder.editing() as spec:
-        spec["workers"]["general"]["extensions"] = ["siderolabs/iscsi-tools"]
+        spec["nodeOverrides"] = {name: {"generation": 1} for name in (CANARY, OTHER)}
     # No round comes by the timetable, so each further one is the soak's own.
     with watching(folder, "--yes", interval="1h") as watch:
         watch.until(lambda: soaked(folder))
         with folder.editing() as spec:
             spec["controlPlane"]["labels"] = {"edited": "during-the-soak"}
-        watch.wait_for(f"the canary {CANARY} has 5h")
         watch.until(lambda: "edited" in kubectl(folder, "get", "node", "owl-controlplane-1")["metadata"]["labels"])
 
-        for stop in (watch.stop, watch.kill):
-            before = soaked(folder)
-            watch.until(lambda before=before: soaked(folder) > before)
-            stop()
-            assert soaked(folder) > before
-            if stop == watch.stop:
-                watch.start()
+        wait_for_more_soak(watch)
+        watch.stop()
+        watch.start()
+        wait_for_more_soak(watch)
 
+    # That watch was killed. Its update has to give way, or it would keep the lock.
     with watching(folder, "--yes") as watch:
         watch.wait_for(f"Soak the canary {CANARY} for the remaining 5h")
+        wait_for_more_soak(watch)
         lab.fault(CANARY, "power-off")
         watch.wait_for(f"The canary {CANARY} failed its soak")
         watch.until(lambda: "TalostackCanaryFailed" in watch.alerts())
         watch.stop()
-    assert OTHER not in {entry["node"] for entry in lab.journal()[since:] if entry["event"] in ("cordon", "down")}
+    assert {entry["node"] for entry in lab.journal()[since:] if entry["event"] in ("cordon", "reset")} == {CANARY}

@@ -162,6 +162,8 @@ def _look(session: Session, soak: Soak, target: Target, canary: Canary | None) -
     try:
         marks = session.retry(f"the canary {target.name}", lambda: _marks(session, target))
     except TalostackError as error:
+        # If no control plane answers either, the fault may be this machine's, and this raises it.
+        session.ask_control_plane(session.talos.status)
         raise _Unhealthy("it does not answer", str(error)) from None
     if canary and (why := canaries.why_unhealthy(canary, *marks)):
         raise _Unhealthy(why)

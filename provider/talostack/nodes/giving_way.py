@@ -16,6 +16,8 @@ VARIABLE = "TALOSTACK_SOAK_LOCK"
 # Seconds after which a soak gives way unasked. A round also renews credentials, and a run's own certificates last only
 # a few days.
 _IN_A_ROUND, _IN_AN_UPDATE = 15 * 60, 24 * 3600
+# So that a task that stays due does not turn a soak into hundreds of updates.
+_AT_LEAST = 60
 
 
 @dataclass
@@ -55,6 +57,8 @@ def gives_way(seconds: float) -> bool:
     """Returns whether a soak that has run for so long is to stop now."""
     if not (path := os.environ.get(VARIABLE)):
         return seconds >= _IN_AN_UPDATE
+    if seconds < _AT_LEAST:
+        return False
     with contextlib.suppress(FileNotFoundError), Path(path).open("r+b") as file:
         try:
             if seconds < _IN_A_ROUND:

@@ -53,9 +53,3 @@ def key(owner: str) -> str:
 def decode(annotations: Mapping[str, str], owner: str = "") -> Canaries:
     text = annotations.get(key(owner))
     return read_annotation(Canaries, key(owner), text, "namespace kube-system") if text else Canaries()
-
-
-def pending_anywhere(annotations: Mapping[str, str]) -> list[Canary]:
-    """Returns those of the cluster and of its WorkerPools."""
-    owners = (each.removeprefix(CANARIES).removeprefix("-") for each in annotations if each.startswith(CANARIES))
-    return [canary for owner in sorted(owners) if (canary := decode(annotations, owner).pending)]

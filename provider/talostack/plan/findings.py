@@ -128,10 +128,12 @@ def _nearly_full(member: EtcdMember, quota: int) -> Finding:
 
 def _of_canaries(seen: Observation) -> list[Finding]:
     try:
-        failed = [each for each in canary_record.pending_anywhere(seen.annotations) if each.failure]
+        canary = canary_record.decode(seen.annotations).pending
     except codec.BadRecord as error:
         return [Finding(Kind.CANARY_FAILED, "", str(error))]
-    return [Finding(Kind.CANARY_FAILED, each.node, canary_wording.of_failure(each)) for each in failed]
+    if not (canary and canary.failure):
+        return []
+    return [Finding(Kind.CANARY_FAILED, canary.node, canary_wording.of_failure(canary))]
 
 
 def _of_backups(backups: Backups | None) -> Iterator[Finding]:

@@ -90,7 +90,9 @@ def _to_cover(pool: Iterable[DesiredNode], plan: Plan, live: ObservedCluster) ->
 def _unfinished(pool: Iterable[DesiredNode], plan: Plan, live: ObservedCluster) -> str | None:
     """Returns why the pool keeps its spares even if this run drains none of its nodes."""
     for node in pool:
-        if (canary := live.canaries.pending) and canary.node == node.name and not plan.canaries.forgets:
+        canary = live.canaries.pending
+        # A spare control plane goes all the same: beside it, a lone canary could not reboot for its correction.
+        if canary and canary.node == node.name and not (plan.canaries.forgets or node.control_plane):
             return canaries.why_waiting(canary)
         # etcd lets no healthy member go beside a dead one, held or not.
         counts = node.control_plane or not node.hold

@@ -155,7 +155,7 @@ class Timeouts(Model):
     """How long to wait for a node's pods to be evicted within their disruption budgets, and for its volumes to
     detach."""
     check: fields.Duration = "5m"
-    """How long to wait for each command in `rollout.checks` to succeed."""
+    """How long to wait for each command in `rollout.checks` to succeed, and for a canary's checks to begin to pass."""
     safe: fields.Duration = "1m"
     """How long to wait for other nodes to recover, when it is not safe to take a node out of service."""
 

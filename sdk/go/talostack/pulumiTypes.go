@@ -9040,7 +9040,7 @@ func (o TimePtrOutput) Servers() pulumi.StringArrayOutput {
 
 // How long Talostack waits before it fails and names the likely cause.
 type Timeouts struct {
-	// How long to wait for each command in `rollout.checks` to succeed. Default: `5m`.
+	// How long to wait for each command in `rollout.checks` to succeed, and for a canary's checks to begin to pass. Default: `5m`.
 	Check *string `pulumi:"check"`
 	// How long to wait for a node's pods to be evicted within their disruption budgets, and for its volumes to detach. Default: `5m`.
 	Drain *string `pulumi:"drain"`
@@ -9065,7 +9065,7 @@ type TimeoutsInput interface {
 
 // How long Talostack waits before it fails and names the likely cause.
 type TimeoutsArgs struct {
-	// How long to wait for each command in `rollout.checks` to succeed. Default: `5m`.
+	// How long to wait for each command in `rollout.checks` to succeed, and for a canary's checks to begin to pass. Default: `5m`.
 	Check pulumi.StringPtrInput `pulumi:"check"`
 	// How long to wait for a node's pods to be evicted within their disruption budgets, and for its volumes to detach. Default: `5m`.
 	Drain pulumi.StringPtrInput `pulumi:"drain"`
@@ -9155,7 +9155,7 @@ func (o TimeoutsOutput) ToTimeoutsPtrOutputWithContext(ctx context.Context) Time
 	}).(TimeoutsPtrOutput)
 }
 
-// How long to wait for each command in `rollout.checks` to succeed. Default: `5m`.
+// How long to wait for each command in `rollout.checks` to succeed, and for a canary's checks to begin to pass. Default: `5m`.
 func (o TimeoutsOutput) Check() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Timeouts) *string { return v.Check }).(pulumi.StringPtrOutput)
 }
@@ -9204,7 +9204,7 @@ func (o TimeoutsPtrOutput) Elem() TimeoutsOutput {
 	}).(TimeoutsOutput)
 }
 
-// How long to wait for each command in `rollout.checks` to succeed. Default: `5m`.
+// How long to wait for each command in `rollout.checks` to succeed, and for a canary's checks to begin to pass. Default: `5m`.
 func (o TimeoutsPtrOutput) Check() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Timeouts) *string {
 		if v == nil {

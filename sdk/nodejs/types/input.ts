@@ -1350,7 +1350,7 @@ export interface TimeArgs {
  */
 export interface TimeoutsArgs {
     /**
-     * How long to wait for each command in `rollout.checks` to succeed. Default: `5m`.
+     * How long to wait for each command in `rollout.checks` to succeed, and for a canary's checks to begin to pass. Default: `5m`.
      */
     check?: pulumi.Input<string | undefined>;
     /**

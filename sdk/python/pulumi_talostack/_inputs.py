@@ -6065,7 +6065,7 @@ class TimeoutsArgsDict(TypedDict):
     """
     check: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    How long to wait for each command in `rollout.checks` to succeed. Default: `5m`.
+    How long to wait for each command in `rollout.checks` to succeed, and for a canary's checks to begin to pass. Default: `5m`.
     """
     drain: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
@@ -6095,7 +6095,7 @@ class TimeoutsArgs:
         """
         How long Talostack waits before it fails and names the likely cause.
 
-        :param pulumi.Input[_builtins.str] check: How long to wait for each command in `rollout.checks` to succeed. Default: `5m`.
+        :param pulumi.Input[_builtins.str] check: How long to wait for each command in `rollout.checks` to succeed, and for a canary's checks to begin to pass. Default: `5m`.
         :param pulumi.Input[_builtins.str] drain: How long to wait for a node's pods to be evicted within their disruption budgets, and for its volumes to detach. Default: `5m`.
         :param pulumi.Input[_builtins.str] node: How long to wait for each later stage of a node: to boot, to join, and to become Ready. Default: `15m`.
         :param pulumi.Input[_builtins.str] reach: How long to wait for the first response from a new server. Raise it for bare-metal flavors. Default: `3m`.
@@ -6116,7 +6116,7 @@ class TimeoutsArgs:
     @pulumi.getter
     def check(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        How long to wait for each command in `rollout.checks` to succeed. Default: `5m`.
+        How long to wait for each command in `rollout.checks` to succeed, and for a canary's checks to begin to pass. Default: `5m`.
         """
         return pulumi.get(self, "check")
 

@@ -33,8 +33,8 @@ class Cluster:
     def __init__(self):
         self.all = {each.name: KubeNode(each.name, labels={ROLE: "worker", POOL: "general"}) for each in TARGETS}
         self.annotations, self.events, self.due = {}, [], {}
-        self.now, self.boot, self.passes, self.answers = 0, "first", True, True
-        access = tasks.Access("prod", KeyPair("", ""), session_settings(SETTLES_WITHIN))
+        self.now, self.boot, self.passes, self.silent = 0, "first", True, ()
+        access = tasks.Access("prod", KeyPair("", ""), session_settings(SETTLES_WITHIN, control_planes=["cp"]))
         self.session = Session(access, print)
 
     def monotonic(self):
@@ -62,8 +62,8 @@ class Cluster:
     def edit_cluster_annotation(self, key, edit):
         self.annotations[key] = edit(self.annotations)
 
-    def status(self, _address):
-        if not self.answers:
+    def status(self, address):
+        if address in self.silent:
             raise TalosError("no route")
         return SimpleNamespace(stage="running")
 
@@ -121,7 +121,7 @@ FAULTS = {
     "it was not Ready for a while": lambda cluster: cluster.change(ready_changed=7),
     "it has rebooted": setting(boot="second"),
     "it has no Node": lambda cluster: cluster.all.clear(),
-    "it does not answer": setting(answers=False),
+    "it does not answer": setting(silent=["w1"]),
 }
 
 
@@ -133,6 +133,13 @@ def test_a_fault_in_the_last_second_fails_it(cluster, why):
     assert f"The canary w1 failed its soak, as {why}" in progress.failure
     assert (cluster.record.pending.stage, cluster.record.pending.failure) == (Stage.FAILED, why)
     assert [reason for reason, _ in cluster.events] == ["CanaryFailed"]
+
+
+def test_a_runner_that_is_cut_off_from_talos_does_not_blame_the_canary(cluster):
+    cluster.due[300] = setting(silent=["w1", "cp"])
+    with pytest.raises(TalosError):
+        cluster.soak()
+    assert (cluster.record.pending.stage, cluster.record.pending.soaked, cluster.events) == (Stage.SOAKING, 285, [])
 
 
 def test_a_checks_output_is_in_the_error_and_nowhere_in_the_cluster(cluster):
@@ -214,11 +221,12 @@ def test_a_soak_gives_way_once_watch_has_other_work_or_is_gone(monkeypatch):
     needed, before = threading.Event(), set(threading.enumerate())
     with giving_way.when(needed.is_set, 0.001) as this:
         monkeypatch.setenv(giving_way.VARIABLE, this.variables[giving_way.VARIABLE])
-        assert not giving_way.gives_way(1)
+        assert not giving_way.gives_way(60)
         started = set(threading.enumerate()) - before
         needed.set()
         for thread in started:
             thread.join()
-        assert giving_way.gives_way(1)
+        assert not giving_way.gives_way(59)
+        assert giving_way.gives_way(60)
     assert this.gave_way
-    assert giving_way.gives_way(1)
+    assert giving_way.gives_way(60)

@@ -50,8 +50,8 @@ def api(monkeypatch):
     return answers
 
 
-def cordon_and_drain(limit=1):
-    settings = session_settings(1, max_unavailable=limit)
+def cordon_and_drain(limit=1, **more):
+    settings = session_settings(1, max_unavailable=limit, **more)
     maintenance.cordon_and_drain(Session(tasks.Access("prod", KeyPair("", ""), settings), print), W1)
 
 
@@ -83,4 +83,12 @@ def test_such_a_claim_stands_where_it_does_no_harm(api, ready, limit):
     api.claim("w2")
     api.change("w1", ready=ready)
     cordon_and_drain(limit)
+    assert api.all["w1"].unschedulable
+
+
+def test_a_node_that_is_being_rebuilt_counts_against_its_own_pools_limit(api):
+    api.change("w1", labels={"talostack.io/pool": "db"})
+    with pytest.raises(TalostackError, match="w3 is out of service, and the limit of the pool db is reached"):
+        cordon_and_drain(5, pool_limits={"db": 1}, expected={"w3": False}, pools={"w3": "db"})
+    cordon_and_drain(1, pool_limits={"db": 1}, expected={"w3": False})
     assert api.all["w1"].unschedulable

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from support.model_cluster import KUBERNETES, LABELS, SHAPE, TALOS, dead, host, is_control_plane, look, wanted
 from support.properties import seeded
 from talostack.machineconfig.labels import POOL
-from talostack.plan import canaries, wording
+from talostack.plan import canaries, surge, wording
 from talostack.plan.canaries import Rules
 from talostack.plan.canary_record import Canaries, Canary, Stage
-from talostack.plan.planner import DesiredCluster, decide
+from talostack.plan.planner import DesiredCluster, Spares, decide
 from talostack.plan.rotation import Rotation
 from talostack.spec.nodes import declared_nodes
 from unit.declarations import declare
@@ -242,6 +242,16 @@ def test_a_rotation_has_no_canary_and_waits_for_one_unless_it_has_begun():
     desired, live = replace(UPGRADE, rotation=rotation), replace(look(AT_A0), canaries=failed_a0())
     assert decide(desired, live).rotation.waits_because == "the canary a0 has failed"
     assert decide(desired, replace(live, rotating=("k8s",))).rotation.proceeds
+
+
+@pytest.mark.parametrize(("canary", "reason"), [("a0", "the canary a0 has failed"), ("cp0", surge.NEXT_UPDATE)])
+def test_a_pool_keeps_its_spare_for_a_failed_canary_unless_etcd_then_has_two_members(canary, reason):
+    spare = f"{canary}-spare1"
+    names, record = ["cp0", "a0", "b0", spare], Canaries(Canary(canary, "", "a goal", Stage.FAILED))
+    desired = goal(names, own={spare: {"spare": True}, "b0": {"udev": "2"}})
+    live = replace(look(cluster(names)), canaries=record)
+    plan = surge.with_spares(decide(desired, live), Spares(frozenset([spare])), desired.nodes, live, None)
+    assert plan.spares.waiting == {spare: reason}
 
 
 def test_the_rules_name_each_check_and_notice_an_edit_of_single_nodes():

@@ -4,12 +4,13 @@ import pytest
 
 from talostack.plan import findings
 from talostack.plan.observation import Backups
-from talostack.plan.stored import BRAKE
+from talostack.plan.stored import BRAKE, CANARIES
 from unit.observations import DEAD, member, node, observation
 
 SILENT = {"answers": False, "votes": False, "size": 0, "quota": None}
 ONE_DOWN = [member("a"), member("b"), member("c", **SILENT)]
 TWO_DOWN = [member("a"), member("b", **SILENT), member("c", **SILENT)]
+FAILED = '{"pending": {"node": "w", "step": "", "goal": "a", "stage": "failed", "failure": "it has rebooted"}}'
 CASES = {
     "all is well": (observation(node("w")), {}),
     "dead": (observation(node("w", **DEAD)), {"node-down w": "w is not Ready (for 6 min), and does not answer"}),
@@ -40,6 +41,9 @@ CASES = {
     ),
     "corrupt": (observation(alarms=("CORRUPT",)), {"etcd-alarm CORRUPT": "CORRUPT"}),
     "nearly full": (observation(members=[member("a", size=800, in_use=200)]), {"etcd-nearly-full a": "25% of that"}),
+    "a canary failed": (observation(annotations={CANARIES: FAILED}), {"canary-failed w": "as it has rebooted"}),
+    "a WorkerPool that may be gone": (observation(annotations={f"{CANARIES}-abc": FAILED}), {}),
+    "its record is damaged": (observation(annotations={CANARIES: "{"}), {"canary-failed": "is damaged"}),
     "no quota": (observation(members=[member("a", size=10**12, quota=None)]), {}),
     "a backup is being taken": (observation(backup=Backups(3600, 1, 3800)), {}),
     "a backup is late": (observation(backup=Backups(3600, 1, 3901)), {"backup-stale": "is 65 min old"}),
