@@ -302,11 +302,21 @@ def test_a_node_that_is_new_or_a_spare_or_a_worker_pools_is_left_alone(cluster, 
     assert world.orders == []
 
 
-def test_a_machine_is_only_reported(cluster):
-    world = cluster({"workers": {"rack": {"machines": {"rack-a": {"address": "192.0.2.9"}}}}})
-    world.servers["rack-a"].fault = "hang"
+@pytest.mark.parametrize(
+    ("pool", "node", "reboot"),
+    [
+        ({"machines": {"rack-a": {"address": "192.0.2.9"}}}, "rack-a", "talos reboot"),
+        ({"pods": {"namespace": "host"}}, "prod-other-1", "restart container"),
+    ],
+)
+def test_a_machine_or_a_pod_is_repaired_only_while_its_talos_answers(cluster, pool, node, reboot):
+    world = cluster({"workers": {"other": pool}})
+    world.servers[node].fault = "runtime"
+    world.watch(HOUR / 2)
+    world.servers[node].fault = "hang"
     world.watch(HOUR)
-    assert world.orders == [] and "no control of its power" in world.findings()[0][2]
+    assert world.verbs == [(node, "restart kubelet"), (node, reboot)]
+    assert "no control of its power" in world.findings()[0][2]
 
 
 def test_a_rebuild_that_fails_is_asked_for_ever_more_rarely_and_keeps_other_nodes_from_being_stopped(cluster):

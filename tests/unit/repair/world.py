@@ -252,8 +252,11 @@ class _Talos:
         server = self.world.servers[name]
         server.fault = "" if server.fault == "kubelet" else server.fault
 
-    def reboot(self, name):
-        self.world.orders.append((self.world.now, name, "talos reboot"))
+    def restart_container(self, name):
+        self.reboot(name, "restart container")
+
+    def reboot(self, name, verb="talos reboot"):
+        self.world.orders.append((self.world.now, name, verb))
         self.world.servers[name].fault, self.world.servers[name].up_at = "", self.world.now + TO_BOOT
 
 
