@@ -175,7 +175,7 @@ class Metrics(Collector):
 
     def _why_not_ready(self) -> list[str]:
         """Names the faults without their messages, as anyone may ask and those quote the cluster's errors."""
-        result = self.last_result if self.monitor.latest else None
+        result = self.last_result if self.monitor.latest or self.monitor.is_idle else None
         faults = (f"{each.kind} {each.subject}".strip() for each in self.findings() if each.is_fault)
         return [*([] if result == "success" else [result or "starting"]), *faults]
 

@@ -16,10 +16,11 @@ from talostack.plan.findings import Finding, Kind
 from talostack.plan.observation import Backups, Observation
 from talostack.plan.stored import ROTATING
 from talostack.project.deployed import Deployed
-from talostack.project.folder import Project
+from talostack.project.folder import NoCluster, Project
 from talostack.project.interrupts import Interrupts
 from talostack.project.watched import Watched
 from talostack.spec.cluster import ClusterSpec
+from talostack.spec.tokens import POOL_TYPE
 
 # In seconds.
 PERIOD = 30
@@ -57,6 +58,7 @@ class Monitor:
     planned: Report | None = None
     """The cluster's last plan."""
     _watched: Watched | None = None
+    _has_only_pools: bool = False
     _update: Report | None = None
     _failures: dict[str, str] = field(default_factory=dict)
     _started: float = field(default_factory=lambda: time.monotonic())
@@ -91,12 +93,17 @@ class Monitor:
         return None if self._is_stuck else self.latest
 
     @property
+    def is_idle(self) -> bool:
+        """Whether the stack has only WorkerPools. The watch of their cluster looks at their nodes."""
+        return self._has_only_pools and not self._watched
+
+    @property
     def _silence(self) -> float:
         return time.monotonic() - (look.began + look.seconds if (look := self.latest) else self._started)
 
     @property
     def _is_stuck(self) -> bool:
-        return self._silence > self.period + _LONGEST_LOOK
+        return not self.is_idle and self._silence > self.period + _LONGEST_LOOK
 
     def findings(self) -> list[Finding]:
         if self._is_stuck:
@@ -112,7 +119,7 @@ class Monitor:
 
     def wait_for_first(self, seconds: float) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: self.latest or self._failures, seconds)
+            self._changed.wait_for(lambda: self.latest or self._failures or self.is_idle, seconds)
 
     def look(self) -> None:
         if not (watched := self._watched):
@@ -134,7 +141,15 @@ class Monitor:
         if not (project := self.project):
             return
         with reopened(project) as own:
-            deployed = own.deployed()
+            try:
+                deployed = own.deployed()
+            except NoCluster:
+                if not Deployed.every(own.engine.snapshot(own.stack), POOL_TYPE):
+                    raise
+                with self._changed:
+                    self._has_only_pools = True
+                    self._changed.notify_all()
+                return
         with self._changed:
             if self._watched is not before:
                 return  # A round has meanwhile given a state that may be newer.

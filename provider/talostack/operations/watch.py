@@ -6,7 +6,7 @@ The component obeys the windows, so a round can start at any time.
 import contextlib
 import random
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
@@ -67,6 +67,7 @@ def watch(
     timetable = Timetable(interval, monitor.period)
     while True:
         look = monitor.latest
+        timetable.notice({(each.kind, each.subject) for each in monitor.findings()})
         if tasks.run_due(rounds.opened_for_task):
             timetable.ask()
         if (left := timetable.next_round - time.monotonic()) > 0:
@@ -93,6 +94,13 @@ class Timetable:
     _failures: int = 0
     _is_asked: bool = False
     _asked_failures: int = 0
+    _problems: Set[object] = frozenset()
+
+    def notice(self, problems: Set[object]) -> None:
+        """Ends the back-off when a problem has gone, as it may be why the rounds failed."""
+        if self._failures and self._problems - problems:
+            self.ask()
+        self._problems = problems
 
     def ask(self) -> None:
         """Moves the round forward for a task. Only the failures of rounds that a task asked for hold it back."""

@@ -113,7 +113,8 @@ def nodes_of(
         if was_down is not None and gap is not None and 0 <= gap < _LONGEST_GAP:
             down_for = max(down_for, was_down + gap)
         if kube:
-            is_joining = kube.ready is False and now - kube.created < expected.patience
+            has_never_changed = not kube.ready and kube.ready_changed == kube.created
+            is_joining = (kube.ready is False or has_never_changed) and now - kube.created < expected.patience
             is_ours = bool(kube.maintenance) or is_joining
         else:
             is_ours = name in expected.rebuilt or bool(last and last.in_maintenance)

@@ -1,5 +1,6 @@
 """What the monitor follows, and that `check` reports what it sees."""
 
+import contextlib
 import json
 import time
 from dataclasses import replace
@@ -15,6 +16,7 @@ from talostack.errors import TalostackError
 from talostack.nodes import looking, tasks
 from talostack.nodes.reporting import DECLARATION, SETTINGS_OUTPUT, Report
 from talostack.operations import health
+from talostack.operations.metrics import Metrics
 from talostack.operations.monitor import Monitor, state_may_be_old
 from talostack.plan.stored import ROTATING
 from talostack.plan.summary import Summary
@@ -23,12 +25,12 @@ from talostack.project.deployed import Deployed
 from talostack.project.engine import Engine
 from talostack.project.events import STEP
 from talostack.project.files import Files
-from talostack.project.folder import Project
+from talostack.project.folder import NoCluster, Project
 from talostack.project.state import Resource, Snapshot
 from talostack.project.watched import Watched
 from talostack.spec.children import Child, Verb
 from talostack.spec.parse import parse
-from talostack.spec.tokens import CLUSTER_TYPE
+from talostack.spec.tokens import CLUSTER_TYPE, POOL_TYPE
 from unit.declarations import SMALLEST, WITH_WORKER, WORKER, merged
 from unit.observations import DEAD, node, observation
 from unit.sessions import session_settings
@@ -124,6 +126,22 @@ def test_a_slow_read_of_the_state_does_not_undo_a_round_that_ended_meanwhile(sit
     monkeypatch.setattr(Project, "deployed", read)
     site.monitor.read_state()
     assert site.endpoints() == ["new"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "ready"), [(POOL_TYPE, (200, b"ok\n")), ("x:y:Z", (503, b"starting\nmonitor-stuck\n"))]
+)
+def test_a_stack_without_a_cluster_is_a_problem_unless_it_has_a_worker_pool(site, monkeypatch, kind, ready):
+    def find_none(_):
+        raise NoCluster("The stack has no TalosCluster.")
+
+    monkeypatch.setattr(Project, "deployed", find_none)
+    monkeypatch.setattr(Engine, "snapshot", lambda *_: Snapshot((Resource("u::p::t::edge", kind, {}, {}),)))
+    metrics = Metrics("dev", monitor=Monitor(project=site.project, _started=time.monotonic() - 1000))
+    metrics.record_round("success", None)
+    with contextlib.suppress(NoCluster):
+        metrics.monitor.read_state()
+    assert metrics.page("/readyz") == ready
 
 
 def test_the_state_is_read_again_only_for_what_an_update_could_explain():

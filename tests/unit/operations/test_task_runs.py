@@ -164,3 +164,13 @@ def test_a_task_gets_its_round_despite_the_back_off_but_not_again_and_again(monk
         starts.append(timetable.next_round)
         timetable.record(failed=failed)
     assert starts == [0, 30, 60, 120, 0]
+
+
+@pytest.mark.parametrize(("failed", "later", "at_once"), [(True, "b", True), (True, "abc", False), (False, "", False)])
+def test_a_problem_that_has_gone_ends_the_back_off(monkeypatch, failed, later, at_once):
+    monkeypatch.setattr(watch, "time", SimpleNamespace(monotonic=lambda: 0))
+    timetable = watch.Timetable(300, 30)
+    timetable.notice(set("ab"))
+    timetable.record(failed=failed)
+    timetable.notice(set(later))
+    assert (timetable.next_round == 0) == at_once

@@ -9,7 +9,7 @@ from talostack.plan.observed import KubeNode
 from talostack.plan.stored import CORDONED
 
 EXPECTED = Expectation({"w": ObservedNode("w", "10.0.0.1", pool="general")}, patience=900)
-UP = KubeNode("w", created=1, ready_changed=1)
+UP = KubeNode("w", created=1, ready_changed=2)
 MARKED = replace(UP, maintenance=CORDONED)
 
 
@@ -42,6 +42,7 @@ CASES = {
     "an update deletes its Node": ([(5000, MARKED), (5030,), (5060,)], 30, True),
     "it died before an update marked it": ([(5000, down(4900)), (5030, down(4900, MARKED))], 130, False),
     "it is joining": ([(5000, replace(down(4950, ready=False), created=4950))], 50, True),
+    "it has no status yet": ([(5000, replace(down(4998), created=4998))], 2, True),
     "it died just after it joined": ([(5000, replace(down(4990), created=4900))], 10, False),
 }
 
