@@ -51,6 +51,8 @@ def test_a_long_upgrade_keeps_its_spares_through_the_brake_and_the_next_update_r
     assert [reason.partition(" (")[0] for reason in waiting(stack).values()] == ["the brake is on"] * 2
 
     spares, stack.spec["rollout"]["checks"] = {name: stack.server(name).id for name in SPARES}, []
+    stack.run("talostack", "sweep", "--yes")
+    stack.run("talostack", "recover")
     stack.kubectl("annotate", "namespace", "kube-system", "talostack.io/brake-")
     stack.up()
     assert not set(stack.who("cordon")) & set(SPARES)
@@ -72,6 +74,22 @@ def test_the_only_control_plane_is_rebuilt_behind_the_only_floating_ip(stack):
     assert stack.members(CONTROL_PLANE) == [CONTROL_PLANE, CONTROL_PLANE_SPARE]
     stack.up()
     assert stack.members(CONTROL_PLANE) == [CONTROL_PLANE]
+    assert_converged(stack)
+
+
+@continues(test_the_only_control_plane_is_rebuilt_behind_the_only_floating_ip)
+def test_three_control_planes_are_never_fewer_during_a_rebuild(stack):
+    stack.spec["controlPlane"]["count"] = 3
+    stack.up()
+    stack.spec["nodeOverrides"][rebuilt := "wave-controlplane-2"] = {"generation": 1}
+    stack.up()
+    stack.resume()
+    assert stack.events("etcd-join", "etcd-leave") == [
+        (CONTROL_PLANE_SPARE, "etcd-join"),
+        (rebuilt, "etcd-leave"),
+        (rebuilt, "etcd-join"),
+        (CONTROL_PLANE_SPARE, "etcd-leave"),
+    ]
     assert_converged(stack)
 
 

@@ -285,7 +285,7 @@ def out_of_reach(plan: Plan, live: ObservedCluster, on_hold: Collection[str], he
     dead = (node for node in plan.nodes.values() if node.deferred_repair and node.name not in on_hold)
     lines += [f"{node.name} is dead, and is not rebuilt yet, as {node.waits_because}." for node in dead]
     reason = plan.rotation.waits_because
-    if reason and not (held or lines or plan.has_work or live.names & set(on_hold)):
+    if reason and not (held or lines or plan.has_work or plan.spares.need_update or live.names & set(on_hold)):
         lines.append(f"The run could not {of_rotation(plan.rotation)}, as {reason}.")
     return lines
 

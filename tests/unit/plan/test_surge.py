@@ -213,6 +213,7 @@ def test_a_rotation_that_reboots_waits_for_its_spare_and_then_keeps_it():
     assert (list(second.chosen), second.plan.rotation.proceeds) == ([SPARE], True)
     status = surge.after_update(first.plan, second.plan)
     assert (wording.left_over(status, second.live), status.spares.need_update) == ([], True)
+    assert wording.out_of_reach(status, second.live, (), None) == []
 
 
 def test_the_only_control_plane_is_rebuilt_once_a_spare_has_joined():
