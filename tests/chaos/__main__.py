@@ -15,9 +15,18 @@ from pathlib import Path
 
 from chaos import draw, guards
 from chaos.harness import Harness
+from chaos.healing import draw as healing_draw
+from chaos.healing import play as healing
+from chaos.healing.cluster import Cluster
 from chaos.play import play
 from chaos.team import small_team
 from support.lab import Lab
+
+_REPLAYS = {
+    "mistakes": "--mistakes {mistakes}",
+    "heal": "--kills {kills} --heal {heal}",
+    "round": "--strikes {strikes} --first {round}",
+}
 
 
 def options():
@@ -27,6 +36,9 @@ def options():
     parser.add_argument("--rounds", type=int, default=6, help="of each seed")
     parser.add_argument("--strikes", type=int, default=draw.USUAL.strikes, help="on nodes in each `up`, on average")
     parser.add_argument("--mistakes", type=int, metavar="N", help="play only so many mistakes, on small clusters")
+    heal = "play only these cases, or all, under `talostack watch`; odd seeds use a Python program: %(choices)s"
+    parser.add_argument("--heal", nargs="*", choices=healing_draw.CASES, metavar="CASE", help=heal)
+    parser.add_argument("--kills", type=int, default=1, help="of watch in each case of --heal")
     parser.add_argument("--minutes", type=float, default=60, help="start no round after this; 0 only sums up")
     parser.add_argument("--folder", type=Path, default=Path(".chaos"), help="for the record and the logs")
     parser.add_argument("--without", choices=guards.GUARDS, help="use a copy of the provider that lacks this")
@@ -80,6 +92,23 @@ def verdicts_of_mistakes(seed, count, asked):
         lab.stop()
 
 
+def verdicts_of_healing(seed, asked):
+    """As `verdicts`, with each case as a round."""
+    folder = asked.folder.resolve() / f"healing-{seed}"
+    shutil.rmtree(folder, ignore_errors=True)
+    lab, cases = Lab(folder / "lab"), healing_draw.cases(seed, asked.heal or healing_draw.CASES, asked.kills)
+    lab.start()
+    try:
+        cluster = Cluster(lab, folder, program=bool(seed % 2))
+        if asked.without:
+            cluster.folder.env |= guards.provider_without(asked.without, folder)
+        with contextlib.closing(healing.play(cluster, cases)) as played:
+            for verdict in map(dataclasses.asdict, played):
+                yield {"seed": seed, "kills": asked.kills, "heal": " ".join(asked.heal), "commit": commit()} | verdict
+    finally:
+        lab.stop()
+
+
 def commit():
     return subprocess.run(["git", "describe", "--always", "--dirty"], capture_output=True, text=True).stdout.strip()
 
@@ -90,7 +119,7 @@ def summary(rounds):
     lines = [f"{kinds.total()} faults struck in {len(rounds)} rounds, of which {len(failed)} failed"]
     lines += [f"{count:5} {kind}" for kind, count in kinds.most_common()]
     for each in failed:
-        replay = "--mistakes {mistakes}" if "mistakes" in each else "--strikes {strikes} --first {round}"
+        replay = next(flags for key, flags in _REPLAYS.items() if key in each)
         lines.append(f"--seed {each['seed']} {replay.format_map(each)} broke: {', '.join(each['failures'])}")
     return "\n".join(lines)
 
@@ -98,7 +127,7 @@ def summary(rounds):
 def main():
     asked = options()
     asked.folder.mkdir(parents=True, exist_ok=True)
-    name = "mistakes" if asked.mistakes else "rounds"
+    name = "healing" if asked.heal is not None else "mistakes" if asked.mistakes else "rounds"
     record = asked.folder / (f"{name}-without-{asked.without}.jsonl" if asked.without else f"{name}.jsonl")
     record.touch()
 
@@ -132,7 +161,11 @@ def main():
             if not left:
                 return
 
-    if not asked.mistakes:
+    if asked.heal is not None:
+        for seed in new_seeds(1, 1):
+            keep(verdicts_of_healing(seed, asked))
+        print(healing.table(recorded()))
+    elif not asked.mistakes:
         for seed in new_seeds(1, 1):
             keep(verdicts(seed, asked))
     elif asked.seed is not None:

@@ -1,0 +1,1 @@
+"""Faults that `talostack watch` alone has to heal or to sit out, while it is killed again and again."""
