@@ -5,11 +5,11 @@ import json
 from datetime import datetime
 
 import yaml
-from support.etcd import quota_patch
 
 from chaos.desired import CLUSTER, LONG_TIMEOUTS, TALOS, DesiredCluster
 from chaos.desired import WORKERS as POOL
 from support.command import Folder
+from support.etcd import quota_patch
 from support.hand_built import eventually
 from support.programs import PythonProgram
 from support.stack import declaration
