@@ -66,7 +66,7 @@ def stopped_by_hand(cluster, runner, case):
     nova, server = cluster.cloud.compute, cluster.servers()[case.worker]
     nova.stop_server(server)
     _sit_out(runner, "TalostackRepairStopped")
-    runner.until(lambda: _has_run_rounds(runner))
+    runner.until(lambda: _has_failed_a_round(runner))
     assert (status := nova.get_server(server.id).status) == "SHUTOFF", f"its server is {status}"
     nova.start_server(server)
     _await_recovery(cluster, runner)
@@ -163,9 +163,8 @@ def _await_recovery(cluster, runner):
     runner.until(lambda: oracle.is_whole(cluster, cluster.nodes()))
 
 
-def _has_run_rounds(runner):
-    """The second began after the fault, so its refresh has seen the server."""
-    assert runner.said().count("round: ") >= 2, "watch has run no whole round"
+def _has_failed_a_round(runner):
+    assert "round: failure" in runner.said(), "no round has met the dead node"
 
 
 def _filling_deployment(cluster, replicas):
