@@ -69,6 +69,12 @@ def test_the_provider_accepts_its_input_and_starts_or_stops_nothing(refreshes):
         assert given == in_engine or in_engine in UNCHANGED, (saved, status)
 
 
+@pytest.mark.parametrize("saved", [*INPUTS, *UNCHANGED, "build"])
+def test_no_power_state_is_guessed_if_nova_does_not_tell(saved):
+    """The engine's refresh may have found the server running again, and the provider would then stop it."""
+    assert power.unchanged(saved, None) == power.Power(is_ignored=True)
+
+
 def test_a_running_server_is_declared_as_ever_unless_nova_does_not_tell():
     assert (power.unchanged("active", "ACTIVE"), power.unchanged("active", None)) == ((False, None), (True, None))
 

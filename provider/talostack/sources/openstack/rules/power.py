@@ -20,8 +20,10 @@ class Power(NamedTuple):
 def unchanged(saved: str | None, status: str | None) -> Power:
     """Returns how to declare the input. The engine has the saved value, or Nova's status if it has refreshed.
 
-    `status` is None if Nova did not tell.
+    `status` is None if Nova did not tell. Any value could then start or stop the server.
     """
-    possible = {saved or _ACTIVE, status.lower() if status else _OFF[0]}
+    if not status:
+        return Power(is_ignored=True)
+    possible = {saved or _ACTIVE, status.lower()}
     off = next((each for each in _OFF if each in possible), None)
     return Power(value=off) if possible & set(_REJECTED) else Power(is_ignored=bool(off))
