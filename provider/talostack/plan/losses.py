@@ -188,7 +188,7 @@ def _emptied_pools(desired: DesiredCluster, plan: Plan, live: ObservedCluster) -
     leaving = defaultdict(list)
     for name in sorted(set(plan.leaving_workers) - plan.spares.names):
         leaving[live.nodes[name].labels.get(labels.POOL, "unknown")].append(name)
-    for pool in sorted(leaving.keys() - {node.labels.get(labels.POOL) for node in desired.nodes}):
+    for pool in sorted(leaving.keys() - {node.labels.get(labels.POOL) for node in desired.nodes if not node.spare}):
         yield declared_loss(leaving[pool], POOL + pool, f"empty the pool {pool}")
 
 

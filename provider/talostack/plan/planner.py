@@ -217,7 +217,8 @@ def _turn(node: NodePlan, live: ObservedCluster) -> int:
     """Nodes that are down go first, because the other steps wait for them. Merely cordoned ones follow."""
     is_ready = node.name in live.nodes and bool(live.nodes[node.name].ready)
     if node.spare and node.joins:
-        return 1
+        # The only member cannot leave before it, even if its Node is not Ready.
+        return -1 if node.control_plane and len(live.members) == 1 else 1
     if not (node.joins or (is_ready and live.is_in_service(node.name))):
         return 2 if is_ready else 0
     return 3 if node.spare or not is_ready else 4

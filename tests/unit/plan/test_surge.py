@@ -6,6 +6,7 @@ import pytest
 
 from support import model_cluster
 from support.model_cluster import KUBERNETES, SHAPE, TALOS, dead, host, look, wanted
+from talostack.machineconfig.labels import POOL as POOL_LABEL
 from talostack.plan import losses, surge, wording
 from talostack.plan.observed import KubeNode
 from talostack.plan.planner import DesiredCluster, Spares, decide
@@ -171,6 +172,16 @@ def test_a_spare_of_an_earlier_edit_gets_the_new_shape_first():
     assert update.plan.disruptive[0] == (SPARE,)
 
 
+def test_a_spare_that_stays_does_not_hide_that_its_pool_is_emptied():
+    hosts = dict.fromkeys([*WORKERS, SPARE], host())
+    update = Update("workers: {general: {count: 0}}", f"nodeOverrides: {{{SPARE}: {{hold: true}}}}", hosts=hosts)
+    label = {POOL_LABEL: "general"}
+    live = replace(update.live, nodes={name: replace(each, labels=label) for name, each in update.live.nodes.items()})
+    desired = [replace(each, labels={} if each.control_plane else label) for each in update.desired.nodes]
+    found = losses.declared_by(replace(update.desired, nodes=desired), update.plan, live)
+    assert (list(update.chosen), [each.name for each in found]) == ([SPARE], ["pool/general"])
+
+
 def test_an_edit_that_is_undone_removes_the_spare_and_downgrades_nothing():
     update = Update(hosts=upgraded(SPARE))
     assert update.plan.leaving == (SPARE,)
@@ -222,6 +233,10 @@ def test_the_only_control_plane_is_rebuilt_once_a_spare_has_joined():
     assert not plan.nodes[CP_SPARE].starts_over
     (problem,) = Update(REBUILD, "rollout: {maxSurge: 0}").plan.problems
     assert "controlPlane.rollout.maxSurge" in problem.fix
+
+
+def test_the_spare_also_precedes_an_only_control_plane_that_is_not_ready():
+    assert Update(REBUILD, hosts={CP: host(ready=False)}).plan.disruptive == ((CP_SPARE,), (CP,))
 
 
 def test_that_is_refused_if_a_new_control_plane_may_have_to_reboot():
