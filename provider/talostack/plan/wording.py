@@ -224,7 +224,7 @@ def warnings(plan: Plan, live: ObservedCluster) -> Iterator[str]:
             blocked = "no other control plane can go down" if node.control_plane else "it counts as unavailable"
             yield (
                 f"{node.name} does not answer, so it is left as it is, and {blocked}. To replace it, raise its "
-                "generation in nodeOverrides. If its server was deleted, run `pulumi up --refresh`."
+                "generation in nodeOverrides."
             )
 
 

@@ -181,7 +181,6 @@ class Restore:
         self._disarm()
         in_parallel(self._revive_etcd, self.control_planes)
         unmanaged = self._correct_nodes(incarnations)
-        rebuild.forget_repairs(session)
         in_parallel(lambda target: self._rejoin(target, session.deadlines.node), self.control_planes)
         for target in self.control_planes:
             health.wait_until_serving(session, target)
@@ -216,6 +215,7 @@ class Restore:
                 leave.delete_node(session, name, ", whose machine is gone")
             elif node.maintenance:
                 maintenance.uncordon(session, Target.of(node, ""))
+        rebuild.forget_repairs(session)
         return unmanaged
 
     def _rejoin(self, target: Target, seconds: float) -> None:

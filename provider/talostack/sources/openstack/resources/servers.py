@@ -188,8 +188,10 @@ class Servers:
     def _power(self, node: Node, *, may_be_replaced: bool) -> power.Power:
         """Keeps a server off that a repair or a person has stopped. Only a restore starts the control planes."""
         saved = self.network.access.saved.children.get(Child.SERVER.of(node.name))
-        if self.restores or not saved:
+        if self.restores:
             return power.Power()
+        if not saved:  # One that exists is imported, as Nova has it.
+            return power.unchanged(None, next((each.status for each in self.observations.named(node.name)), "active"))
         was, listed = saved.outputs.get("powerState"), self.observations.server(saved.outputs.get("id"))
         is_unknown = self.network.survey.api and not self.observations.is_listed
         found = power.unchanged(was, None if is_unknown else listed.status if listed else was or "active")
