@@ -35,6 +35,8 @@ def test_a_hold_a_pause_and_the_brake_each_keep_a_server_in_error_from_its_reboo
         lab.fault(WORKER, "server-error")
         watch.wait_for("It has a hold")
         watch.until(lambda: not cluster.readiness(WORKER)[0])
+        _, lost = cluster.readiness(WORKER)
+        watch.until(lambda: watch.value("last_look_timestamp_seconds") > lost + 50)
         assert "has hold" in folder.run("repair", WORKER, "--yes", status=1).stderr
 
         with folder.editing() as spec:
