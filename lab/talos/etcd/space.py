@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 
 from lab.errors import LabError
 from lab.talos.etcd.client import Etcd, EtcdError, encoded
@@ -35,13 +36,25 @@ async def strike(system: System, kind: str) -> None:
         if kind == CORRUPT:
             member = system.disk.ephemeral.etcd.member_id
             await etcd.call("maintenance/alarm", action="ACTIVATE", memberID=member, alarm="CORRUPT")
+        elif kind == FILLS:
+            await _fill_without_gaps(system, etcd)
         else:
-            await _write_history(etcd, _LARGE_WRITE, _quota(system) * (0.6 if kind == FRAGMENTS else 0.9))
-        if kind in (FILLS, FILLS_WITH_WASTE):
-            # Large writes leave gaps of a tenth of the file, and freeing those would already make room.
-            await _write_history(etcd, _SMALL_WRITE if kind == FILLS else _LARGE_WRITE, float("inf"))
-        if kind in (FRAGMENTS, FILLS_WITH_WASTE):
+            await _write_history(etcd, _LARGE_WRITE, _quota(system) * 0.6 if kind == FRAGMENTS else math.inf)
             await _compact(etcd)
+
+
+async def _fill_without_gaps(system: System, etcd: Etcd) -> None:
+    """In so small a file the gaps between commits are up to a fifth, and freeing those would already make room."""
+    for step, share in ((_LARGE_WRITE, 0.7), (_SMALL_WRITE, 0.9), (_SMALL_WRITE, 0.95)):
+        await _write_history(etcd, step, _quota(system) * share)
+        for member in system.disk.ephemeral.etcd.members:
+            await _defragment(system, member.address)
+    await _write_history(etcd, _SMALL_WRITE, math.inf)
+
+
+async def _defragment(system: System, address: str) -> None:
+    with contextlib.suppress(OSError), Etcd(system, lambda: [address]) as etcd:
+        await etcd.call("maintenance/defragment")
 
 
 async def _write_history(etcd: Etcd, step: int, size: float) -> None:
