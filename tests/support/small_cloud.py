@@ -13,7 +13,7 @@ def serve(web, *, network="public", flavor="medium", zones=("nova",), keystone_r
         {"type": kind, "endpoints": [{"interface": "public", "region": region, "url": web.url + path}]}
         for kind, (region, path) in places.items()
     ]
-    token = {"token": {"project": {"id": "p1", "name": "demo"}, "catalog": catalog}}
+    token = {"token": {"user": {"id": "u1"}, "project": {"id": "p1", "name": "demo"}, "catalog": catalog}}
     limits = ("maxTotalInstances", "maxTotalCores", "maxTotalRAMSize", "maxServerGroups", "maxServerGroupMembers")
     pages = {
         "/nova/v2.1/": {"version": {"version": "2.96"}},
