@@ -46,7 +46,7 @@ def at_most(spec: ClusterSpec) -> list[Node]:
     return [
         node
         for name, pool in spec.pools.items()
-        for zone in pool.zones[: pool.count] or [""]
+        for zone in (pool.zones or [""])[: pool.count]
         for node in in_zone(spec, name, zone, min(spec.rollout_of(pool).max_surge, pool.count))
     ]
 
