@@ -58,6 +58,8 @@ def test_the_command_raises_the_quota_once_confirmed_and_a_plain_update_agrees(l
 def test_the_backup_of_a_full_etcd_is_restored_on_a_new_machine(lab, program):
     lab.fault(NODE, "power-off")
     rack(lab, machines_of(program.spec), "v1.14.1")
+    with program.editing() as spec:
+        spec["nodeOverrides"] = {NODE: {"generation": 1}}
     said = program.run("restore", backups(program)[-1], "--yes").stderr
     assert f"raising etcd's quota on {NODE} to {2 * SMALL} bytes" in said
     assert "disarming etcd's alarm" in said

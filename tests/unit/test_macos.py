@@ -54,9 +54,9 @@ def test_a_check_may_use_its_credentials_more_than_once(temporary):
         deadlines=SimpleNamespace(check=60),
     )
     both = 'grep -q admin@prod "$KUBECONFIG" && grep -q prod "$TALOSCONFIG"'
-    pacing._run(session, f"{both} && {both}", ["prod-general-1"])
+    pacing.run_check(session, f"{both} && {both}", ["prod-general-1"])
     with pytest.raises(pacing.NotYet):
-        pacing._run(session, 'grep -q other "$KUBECONFIG"', ["prod-general-1"])
+        pacing.run_check(session, 'grep -q other "$KUBECONFIG"', ["prod-general-1"])
 
 
 @pytest.mark.parametrize("length", [77, 78, 200])

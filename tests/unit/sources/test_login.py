@@ -18,7 +18,7 @@ def session_with(monkeypatch, *logins):
     """The API server takes only the certificate `valid`."""
 
     def pool_for(_, certificate):
-        answer = SimpleNamespace(status=200 if certificate == "valid" else 401, data=b"ok")
+        answer = SimpleNamespace(status=200 if certificate == "valid" else 401, data=b"ok", headers={})
         return SimpleNamespace(request=lambda *_, **__: answer)
 
     def log_in(_):
