@@ -42,7 +42,10 @@ async def settle(run: Run) -> None:
     held = cluster.why_held(live)
     plan = cluster.plan(surge.without(live, existing), held)
     chosen = surge.choose(spec, cluster.desired.nodes, plan, live, held, existing.values())
-    losses = await _losses(cluster, live, existing.keys() & live.nodes.keys() - chosen.keys())
+    # One that has not joined may be replaced, which wipes it too.
+    registered = existing.keys() & live.nodes.keys()
+    at_risk = {name for name in registered if name not in chosen or not live.nodes[name].record}
+    losses = await _losses(cluster, live, at_risk)
     chosen |= {name: existing[name] for name in losses}
     absent = tuple(name for name in existing if name not in chosen and name not in live.names)
     if existing or chosen:

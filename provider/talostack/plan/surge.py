@@ -116,6 +116,8 @@ def with_spares(
             reason = held or own or _unfinished(pool, plan, live) or given.waiting.get(node.name)
             waiting[node.name] = reason or NEXT_UPDATE
     absent = tuple(name for name in given.absent if name not in live.names)
+    kept = {name: replace(plan.nodes[name], starts_over=False) for name in given.waiting}
+    plan = replace(plan, nodes=plan.nodes | kept)
     return replace(plan, spares=Spares(given.names, waiting, absent, NEXT_UPDATE in waiting.values()))
 
 

@@ -199,6 +199,12 @@ def test_a_failed_spare_is_replaced_by_the_next_try_and_goes_with_the_edit(faile
     assert (paused.problems, [node.name for node in paused.nodes.values() if node.actions]) == ((), [])
 
 
+def test_a_failed_spare_keeps_its_server_if_that_has_something_to_lose():
+    update = Update(talos=NEW, hosts={SPARE: host(NEW, ready=False, recorded=False)})
+    given = replace(update.plan.spares, waiting={SPARE: "that would wipe a volume"})
+    assert not surge.with_spares(update.plan, given, update.desired.nodes, update.live, None).nodes[SPARE].starts_over
+
+
 def test_a_spare_that_became_ready_after_a_kill_keeps_its_server():
     plan = Update(talos=NEW, hosts={SPARE: host(NEW, recorded=False)}).plan.nodes[SPARE]
     assert (plan.joins, plan.starts_over) == (True, False)
