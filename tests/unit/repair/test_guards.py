@@ -149,7 +149,11 @@ def test_what_changes_during_the_last_look_still_counts(cluster, monkeypatch, ch
     assert world.orders == []
 
 
-@pytest.mark.parametrize(("holder", "verbs"), [(this_machine.identity(os.getpid()), [(W1, "reboot")]), ("other", [])])
+@pytest.mark.parametrize(
+    ("holder", "verbs"),
+    [(this_machine.identity(os.getpid()), [(W1, "reboot")]), ("other", [])],
+    ids=["its own", "another"],
+)
 def test_beside_its_own_round_watch_reboots_and_goes_no_further(cluster, holder, verbs):
     world = cluster(REBUILDS)
     world.servers[W1].fault, world.lease = "hang-for-good", holder
