@@ -43,7 +43,8 @@ def object_store(lab, folder):
     argv += ["-master.volumeSizeLimitMB=128", "-volume.max=30", "-volume.minFreeSpace=0", "-s3", "-s3.config=s3.json"]
     with lab.spawn(["sh", "-c", 'exec "$@" >log 2>&1', "sh", *argv], cwd=folder) as server:
         try:
-            eventually(lambda: call(lab, f"s3.create_bucket(Bucket={BUCKET!r})"))
+            # While the server starts, a request may fail and still create the bucket.
+            eventually(lambda: call(lab, f"s3.list_buckets()['Buckets'] or s3.create_bucket(Bucket={BUCKET!r})"))
             yield
         finally:
             os.killpg(server.pid, signal.SIGKILL)
