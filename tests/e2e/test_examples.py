@@ -15,7 +15,6 @@ from support.lab import Lab
 from support.runner import lend_node_modules, published
 from support.stack import LIFT_AND_DESTROY, Stack, copy_example
 from talostack.machineconfig.config import MachineConfig
-from talostack.machineconfig.labels import POOL
 
 ROOT = Path(__file__).resolve().parents[2]
 NODES = [*(f"demo-controlplane-{n}" for n in (1, 2, 3)), "demo-general-1", "demo-general-2"]
@@ -79,9 +78,10 @@ def test_the_example_builds_five_ready_nodes(lab, tmp_path, language):
         stack.assert_settled("--refresh")
         status = json.loads(stack.run("talostack", "status", "-o", "json").stdout)
         assert {node["name"]: node["phase"] for node in status["nodes"]} == dict.fromkeys(NODES, "ready")
-        stack.kubectl("label", "node", NODES[-1], f"{POOL}-")
+        by_hand = json.dumps({"machine": {"sysctls": {"vm.swappiness": "7"}}})
+        stack.talosctl(NODES[-1], "patch", "machineconfig", "--patch", by_hand)
         assert "cluster: updated" in stack.run("talostack", "converge", "--no-refresh").stdout
-        assert stack.nodes()[NODES[-1]]["metadata"]["labels"][POOL] == "general"
+        assert "vm.swappiness" not in stack.talosctl(NODES[-1], "get", "machineconfig", "v1alpha1", "-o", "yaml")
     finally:
         stack.destroy()
     assert_only_the_image_is_left(lab.openstack())
