@@ -32,9 +32,9 @@ def volume_patch(name, *keys):
 
 
 def passphrase_of(stack, node):
-    (passphrase,) = re.findall(
-        r"passphrase: \W?(\w+)", stack.talosctl(node, "get", "machineconfig", "v1alpha1", "-o", "yaml")
-    )
+    # As YAML, the config is one text that may be folded anywhere.
+    config = json.loads(stack.talosctl(node, "get", "machineconfig", "v1alpha1", "-o", "json"))["spec"]
+    (passphrase,) = re.findall(r"passphrase: \W?(\w+)", config)
     return passphrase
 
 
