@@ -78,19 +78,15 @@ def forget_repairs(session: Session) -> None:
     """Drops the repairs that a restore has brought back. A server may have run again since, and be off by choice."""
     session.retry("the Kubernetes API", lambda: session.kubernetes.edit_cluster_annotation(REPAIRS, lambda _: None))
     for node in session.retry("the Nodes", session.kubernetes.nodes).values():
-        if any(map(_is_our_taint, node.taints)):
+        if any(map(repairs.is_our_taint, node.taints)):
             return_to_service(session, node.name)
-
-
-def _is_our_taint(taint: dict[str, str]) -> bool:
-    return repairs.OUT_OF_SERVICE.items() <= taint.items()
 
 
 def return_to_service(session: Session, name: str) -> None:
     """Removes the taint that a repair has set. Kubernetes would keep deleting the pods of the new server."""
 
     def edit(node: KubeNode) -> NodeEdit:
-        others = [each for each in node.taints if not _is_our_taint(each)]
+        others = [each for each in node.taints if not repairs.is_our_taint(each)]
         return {"spec": {"taints": others}} if len(others) < len(node.taints) else {}, {}
 
     session.edit_node(name, edit)

@@ -61,3 +61,7 @@ def decode(annotations: Mapping[str, str]) -> dict[str, RepairRecord]:
 
 def encode(records: Mapping[str, RepairRecord]) -> str | None:
     return codec.encode(_Repairs(dict(records))) if records else None
+
+
+def is_our_taint(taint: Mapping[str, str]) -> bool:
+    return OUT_OF_SERVICE.items() <= taint.items()

@@ -66,7 +66,7 @@ def outdated(seen: Observation, spec: ClusterSpec) -> dict[str, RepairRecord | N
 
 def has_taint(node: KubeNode | None) -> bool:
     """Whether Talostack has declared it out of service. A person's taint has another value."""
-    return node is not None and any(repairs.OUT_OF_SERVICE.items() <= each.items() for each in node.taints)
+    return node is not None and any(map(repairs.is_our_taint, node.taints))
 
 
 def wrongly_tainted(seen: Observation) -> list[str]:
